@@ -1,0 +1,1 @@
+"""The presets: `fit/`, `methods/` and `benchmarks/`."""

@@ -1,0 +1,9 @@
+# ResNet-26 with BatchNorm and a projection head on CIFAR-10: a short recipe that one CPU core can run.
+#   mixttt fit -c cifar10_contrastive --data.root data
+# On a CPU without bfloat16 instructions, add --trainer.precision 32-true.
+model: {backbone: resnet26, norm: batch, head: projection}
+recipe:
+  {optimizer: muon, lr: 0.02, weight_decay: 0.05, schedule: linear,
+   auxiliary_share: 0.5, class_weight: 0.9, auxiliary_weight: 0.1}
+data: {dataset: cifar10, batch_size: 128}
+trainer: {max_epochs: 14, precision: bf16-mixed}

@@ -1,0 +1,4 @@
+from mixttt_pl.cli import main
+
+if __name__ == "__main__":
+    main()

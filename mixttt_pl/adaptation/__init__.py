@@ -1,0 +1,1 @@
+"""Adaptation at test time. Nothing here knows Lightning, data sets or labels."""

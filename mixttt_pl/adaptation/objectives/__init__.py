@@ -1,0 +1,1 @@
+"""The unlabelled tasks, one a file."""

@@ -1,0 +1,43 @@
+"""The `mixttt` command. This file imports nothing heavy, so that --help answers at once."""
+
+import argparse
+import os
+import signal
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+COMMANDS = {
+    "demo": ("demo", "train, corrupt and adapt on small digits, offline"),
+    "configs": ("configs", "list the presets, or print one"),
+    "corrupt": ("corrupt", "generate the corrupted copies of CIFAR or of a folder"),
+    "fit": ("fit", "train a network with its auxiliary head"),
+    "validate": ("evaluate", "adapt and score on the held-out training images"),
+    "test": ("evaluate", "adapt and score on shifted images"),
+    "predict": ("evaluate", "adapt and predict, without labels"),
+    "tune": ("tune", "choose a method's settings without test labels"),
+    "benchmark": ("benchmark", "run methods x shifts x severities x seeds"),
+    "report": ("report", "compare runs in a page and in tables"),
+    "import": ("importing", "convert a checkpoint of the TTT or TTT++ release"),
+}
+
+
+def main(args: list[str] | None = None) -> None:
+    args = sys.argv[1:] if args is None else args
+    parser = argparse.ArgumentParser(
+        prog="mixttt",
+        description="Test-time training with mixup. `mixttt COMMAND --help` gives a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"mixttt-pl {version('mixttt-pl')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = parser.parse_args(args[:1] or ["--help"]).command
+    try:
+        import_module(f"mixttt_pl.cli.{COMMANDS[command][0]}").main(args)
+    except (ValueError, OSError, MemoryError) as error:
+        if os.environ.get("MIXTTT_DEBUG"):
+            raise
+        parser.exit(1, f"mixttt {command}: error: {str(error) or 'out of memory'}\n")
+    except KeyboardInterrupt:
+        parser.exit(128 + signal.SIGINT, "Interrupted.\n")

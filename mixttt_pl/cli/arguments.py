@@ -1,0 +1,20 @@
+"""Command lines, read and printed."""
+
+import argparse
+import shlex
+from typing import Any
+
+from mixttt_pl.presets import find_config
+
+
+def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
+    """Turns each -c into a path and moves it before the flags, which therefore win. Also gives the configs' names."""
+    parser = argparse.ArgumentParser(prog=f"mixttt {args[0]}", add_help=False, allow_abbrev=False)
+    parser.add_argument("-c", "--config", action="append", default=[])
+    found, rest = parser.parse_known_args(args[1:])
+    paths = [find_config(name, kind) for name in found.config]
+    return [args[0], *(f"--config={path}" for path in paths), *rest], [path.stem for path in paths]
+
+
+def command_line(*words: Any) -> str:
+    return shlex.join(["mixttt", *map(str, words)])

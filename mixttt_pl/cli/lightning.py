@@ -1,0 +1,101 @@
+"""What `fit`, `validate`, `test` and `predict` add to LightningCLI."""
+
+import logging
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from lightning import Trainer
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
+
+from mixttt_pl.cli.arguments import resolve_configs
+
+QUIET = [
+    "LightningCLI's args parameter",
+    ".*does not have many workers",
+    ".*LeafSpec",
+    ".*smaller than the logging interval",
+    ".*exists and is not empty",
+    r"Found \d+ module\(s\) in eval mode",
+    ".*It is recommended to use `self.log",
+    "predict returned None",
+    ".*it is recommended to use `Trainer",
+    ".*Total length of .* is zero",
+    "Precision bf16-mixed is not supported by the model summary",
+]
+
+
+class Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:
+            super().error(message, ex)
+        self.exit(2, f"mixttt: error: {message}\n")
+
+
+class Command(LightningCLI):
+    """Runs one subcommand. A subclass adds its options and defines the method of that name."""
+
+    def __init__(self, args: list[str], presets: str) -> None:
+        self.name = args[0]
+        args, self.config_names = resolve_configs(args, presets)
+        for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities", "lightning.pytorch"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+        with warnings.catch_warnings():
+            for message in QUIET:
+                warnings.filterwarnings("ignore", message)
+            try:
+                super().__init__(
+                    args=args,
+                    parser_class=Parser,
+                    parser_kwargs={"prog": "mixttt"},
+                    save_config_callback=None,
+                    seed_everything_default=0,
+                    auto_configure_optimizers=False,
+                    load_from_checkpoint_support=False,
+                )
+            except SIGTERMException:  # Lightning would exit with status 0.
+                sys.exit(128 + signal.SIGTERM)
+            except MisconfigurationException as error:
+                raise ValueError(str(error)) from error
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        return {self.name: LightningCLI.subcommands()[self.name] | {"weights_only", "verbose", "return_predictions"}}
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({"trainer.use_distributed_sampler": False, "trainer.devices": 1})
+        parser.add_argument("--out", type=str | None, help="The output folder. The same command resumes in it.")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        super().parse_arguments(parser, args)
+        self.options = self.config[self.name]
+        # LightningCLI would parse the checkpoint's hyperparameters as options, and import any class they name.
+        self.checkpoint, self.options.ckpt_path = self.options.ckpt_path, None
+        if self.options.trainer.precision in ("bf16-true", "16-true"):
+            raise ValueError("Small updates vanish in 16-bit weights: use bf16-mixed or 16-mixed.")
+
+    def instantiate_classes(self) -> None:
+        self.config_init = self.parser.instantiate(self.config)
+        self.settings = self.config_init[self.name]
+        self.seed = int(self.options.seed_everything)
+        # The subcommand builds these once it has read the checkpoint. LightningCLI only looks them up.
+        self.model = self.datamodule = None
+        self.trainer: Any = Trainer
+
+    def make_trainer(self, out: Path, *callbacks: Any, **overrides: Any) -> Trainer:
+        given = self.settings.trainer
+        if given.logger in (None, True):
+            overrides["logger"] = TensorBoardLogger(out, "tensorboard", version="", default_hp_metric=False)
+        own = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks] if given.callbacks else []
+        # The data modules deal out the batches themselves.
+        return self.instantiate_trainer(callbacks=[*own, *callbacks], use_distributed_sampler=False, **overrides)
+
+    def resolved_config(self) -> dict[str, Any]:
+        """Every option, in the form that -c takes."""
+        parser = self._parser(self.name)
+        return yaml.safe_load(parser.dump(self.options, skip_none=False)) | {"ckpt_path": self.checkpoint}

@@ -1,0 +1,1 @@
+"""Images, their shifts, and the order in which they reach a method."""

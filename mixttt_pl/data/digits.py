@@ -1,0 +1,20 @@
+"""scikit-learn's handwritten digits (Alpaydin and Kaynak, UCI), enlarged to 16 x 16."""
+
+import numpy as np
+from PIL import Image
+
+from mixttt_pl.data.images import ArrayImages, Images
+
+SIZE = 16
+TEST_COUNT = 400
+
+
+def digits(train: bool) -> Images:
+    from sklearn.datasets import load_digits  # A slow import that only the demo needs.
+
+    stored = load_digits()
+    order = np.random.default_rng(0).permutation(len(stored.target))
+    rows = order[:-TEST_COUNT] if train else order[-TEST_COUNT:]
+    small = (stored.images[rows] * 255 / 16).astype(np.uint8)
+    pixels = [Image.fromarray(image).resize((SIZE, SIZE), Image.Resampling.BICUBIC).convert("RGB") for image in small]
+    return ArrayImages(np.stack(pixels), stored.target[rows], [str(digit) for digit in range(10)])

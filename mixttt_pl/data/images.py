@@ -1,0 +1,91 @@
+"""Sets of images that are read one at a time."""
+
+import hashlib
+import logging
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+UNLABELLED = -1
+log = logging.getLogger(__name__)
+
+
+class UnreadableImageError(ValueError):
+    """One image cannot be decoded. A run notes it and goes on."""
+
+
+class Images(Dataset):
+    """Gives 3 x H x W uint8 images with their labels, which index `classes`."""
+
+    labels: np.ndarray
+    classes: list[str]
+    sorted_by_class = False
+
+    @abstractmethod
+    def read(self, index: int) -> np.ndarray:
+        """One H x W x 3 uint8 image."""
+
+    @abstractmethod
+    def digest(self) -> str:
+        """A SHA-256 that changes when the images do."""
+
+    def path(self, index: int) -> str:
+        return ""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return torch.from_numpy(self.read(index).transpose(2, 0, 1).copy()), int(self.labels[index])
+
+
+class ArrayImages(Images):
+    """An N x H x W x 3 uint8 array, which may be memory-mapped."""
+
+    def __init__(self, pixels: np.ndarray, labels: np.ndarray, classes: list[str]) -> None:
+        self.pixels, self.labels, self.classes = pixels, np.asarray(labels, np.int64), classes
+        self.sorted_by_class = bool((np.diff(self.labels) >= 0).all())
+
+    def read(self, index: int) -> np.ndarray:
+        return self.pixels[index]
+
+    def digest(self) -> str:
+        return hashlib.sha256(np.ascontiguousarray(self.pixels).data).hexdigest()
+
+
+class Selection(Images):
+    """Some of another set's images, in a given order."""
+
+    def __init__(self, images: Images, indices: Sequence[int] | np.ndarray) -> None:
+        self.images, self.indices = images, np.asarray(indices, np.int64)
+        self.labels, self.classes = images.labels[self.indices], images.classes
+
+    def read(self, index: int) -> np.ndarray:
+        return self.images.read(int(self.indices[index]))
+
+    def path(self, index: int) -> str:
+        return self.images.path(int(self.indices[index]))
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.images.digest().encode() + self.indices.tobytes()).hexdigest()
+
+
+def shuffled(images: Images, seed: int = 0) -> Images:
+    return Selection(images, np.random.default_rng(seed).permutation(len(images)))
+
+
+def readable(images: Images) -> tuple[Images, list[str]]:
+    """The images that can be decoded, and what is wrong with each of the others."""
+    good, problems = [], []
+    for index in range(len(images)):
+        try:
+            images.read(index)
+            good.append(index)
+        except UnreadableImageError as error:
+            log.warning("Skipping %s", error)
+            problems.append(str(error))
+    return Selection(images, good), problems

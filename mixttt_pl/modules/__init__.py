@@ -1,0 +1,1 @@
+"""The LightningModules: one trains on the source images, one adapts and predicts."""

@@ -1,0 +1,86 @@
+"""Trains the shared encoder with its heads."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from lightning import LightningModule
+from torch import Tensor, nn
+from torchmetrics.classification import MulticlassAccuracy
+
+from mixttt_pl.adaptation import augment
+from mixttt_pl.adaptation.draws import Draws
+from mixttt_pl.adaptation.objectives.base import full_precision, precise, unmixed
+from mixttt_pl.adaptation.objectives.contrastive import Contrastive
+from mixttt_pl.adaptation.objectives.rotation import Rotation
+from mixttt_pl.models.checkpoint import header
+from mixttt_pl.models.network import Network
+from mixttt_pl.modules.muon import MuonAdam
+from mixttt_pl.modules.recipe import Recipe
+
+
+class SourceModule(LightningModule):
+    """Joint training on batches of uint8 images and labels."""
+
+    def __init__(self, network: Network, recipe: Recipe, classes: int, seed: int = 0) -> None:
+        super().__init__()
+        self.network, self.recipe, self.seed = network.train(), recipe, seed
+        self.accuracy = MulticlassAccuracy(max(classes, 2), average="micro")
+        if recipe.freeze_encoder:
+            network.encoder.requires_grad_(False).eval()
+        if not any(isinstance(layer, nn.GroupNorm) for layer in network.modules()):
+            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
+        images, labels = batch[0] / 255, batch[1]
+        rng = Draws([(self.seed, self.current_epoch, batch_idx, self.global_rank)], self.device)
+        with full_precision(images):
+            view = getattr(augment, self.recipe.augment)(images, rng, self.recipe.flip)
+        shared = math.ceil(len(images) * self.recipe.auxiliary_share)
+        if "projection" in self.network.heads:
+            with full_precision(images):
+                second = augment.simclr(images[:shared], rng, self.recipe.flip)
+            main, auxiliary = self._contrastive_losses(view, second, labels)
+        else:
+            main, auxiliary = F.cross_entropy(precise(self.network(view)), labels), None
+        if "rotation" in self.network.heads:
+            task = Rotation(self.recipe.rotations, balanced=self.recipe.rotations == 4, augment=False)
+            auxiliary = task.loss(self.network, *task.views(view[:shared], unmixed, rng))
+        self.log("train/class_loss", main, prog_bar=True)
+        if auxiliary is None:
+            return self.recipe.class_weight * main
+        self.log("train/auxiliary_loss", auxiliary)
+        return self.recipe.class_weight * main + self.recipe.auxiliary_weight * auxiliary
+
+    def _contrastive_losses(self, first: Tensor, second: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Both views pass as one batch and both are classified. `second` views the leading images of `first`."""
+        features = self.network.encoder(torch.cat([first, second]))
+        logits = precise(self.network.classifier(features))
+        main = F.cross_entropy(logits, torch.cat([labels, labels[: len(second)]]), reduction="sum") / len(first)
+        pairs = torch.cat([features[: len(second)], features[len(first) :]])
+        return main, Contrastive().agreement(self.network.heads["projection"](pairs))
+
+    def validation_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
+        if len(batch[1]):
+            self.accuracy.update(self.network(batch[0] / 255).argmax(1), batch[1])
+
+    def on_validation_epoch_end(self) -> None:
+        self.log("held_out/error", 100 * (1 - self.accuracy.compute()), prog_bar=True)
+        self.accuracy.reset()
+
+    def configure_optimizers(self) -> Any:
+        recipe, trained = self.recipe, [p for p in self.network.parameters() if p.requires_grad]
+        kinds: dict[str, Any] = {
+            "sgd": partial(torch.optim.SGD, momentum=0.9),
+            "adamw": torch.optim.AdamW,
+            "muon": MuonAdam,
+        }
+        optimizer = kinds[recipe.optimizer](trained, lr=recipe.lr, weight_decay=recipe.weight_decay)
+        steps, epochs = int(self.trainer.estimated_stepping_batches), max(self.trainer.max_epochs or 1, 1)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: recipe.rate_factor(step, steps, epochs))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(header(self.network), holdout=self.trainer.datamodule.held_out_count)  # type: ignore[attr-defined]

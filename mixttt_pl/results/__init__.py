@@ -1,0 +1,1 @@
+"""What a run writes, and the statistics and reports made from it."""
