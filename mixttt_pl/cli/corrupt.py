@@ -1,0 +1,87 @@
+"""`mixttt corrupt`."""
+
+import argparse
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from rich.progress import track
+
+from mixttt_pl.adaptation.inputs import check_range
+from mixttt_pl.data import cifar_c, folder_c
+from mixttt_pl.data.cifar import cifar
+from mixttt_pl.data.corruptions.names import ALL, SEVERITIES, checked
+from mixttt_pl.data.corruptions.parameters import LARGEST_SMALL_SIDE
+from mixttt_pl.data.folder import FolderImages
+from mixttt_pl.data.generated import mark_generated
+from mixttt_pl.data.images import ArrayImages, UnreadableImageError
+from mixttt_pl.models.architecture import MAX_IMAGE_SIZE
+
+Jobs = list[Callable[[], Any]]
+
+
+def main(args: list[str]) -> None:
+    parser = argparse.ArgumentParser("mixttt corrupt", description="Generates corrupted images, keeping those done.")
+    parser.add_argument("images", help="cifar10, cifar100, or a folder of images")
+    parser.add_argument("--root", type=Path, default=Path("data"), help="where CIFAR is, and where its -C folder goes")
+    parser.add_argument("--download", action="store_true", help="download the clean CIFAR if it is missing")
+    parser.add_argument("--corruptions", nargs="+", default=ALL, metavar="NAME", help=f"default: {' '.join(ALL)}")
+    parser.add_argument("--out", type=Path, help="for a folder: where to write (default: FOLDER-C)")
+    parser.add_argument("--severities", nargs="+", type=int, choices=SEVERITIES, help="for a folder (default: all)")
+    parser.add_argument("--size", type=int, help="for a folder: the side to write (default: 224; small images' own)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--workers", type=int, default=min(os.cpu_count() or 1, 8))
+    options = parser.parse_args(args[1:])
+    check_range("--seed", options.seed, 0)
+    check_range("--workers", options.workers, 1)
+    names = checked(options.corruptions, ALL)
+    folder, jobs = (_cifar_jobs if options.images in cifar_c.FOLDERS else _folder_jobs)(options, names)
+    finished = Parallel(options.workers, return_as="generator_unordered")(delayed(job)() for job in jobs)
+    problems = {problem for found in track(finished, "Corrupting", len(jobs)) for problem in found or []}
+    for problem in sorted(problems):
+        print(f"Skipped {problem}")
+    print(f"{folder} holds {', '.join(names)}." + (f" {len(problems)} images were unreadable." if problems else ""))
+
+
+def _cifar_jobs(options: argparse.Namespace, names: list[str]) -> tuple[Path, Jobs]:
+    if options.out or options.severities or options.size:
+        raise ValueError("--out, --severities and --size are for folders: the CIFAR layout fixes them.")
+    folder = options.root / cifar_c.FOLDERS[options.images]
+    clean = cifar(options.images, options.root, False, options.download)
+    pixels = np.stack([clean.read(index) for index in range(len(clean))])
+    mark_generated(folder, seed=options.seed, images=ArrayImages(pixels, clean.labels, clean.classes).digest())
+    cifar_c.write_labels(folder, clean.labels)
+    missing = [name for name in names if not (folder / f"{name}.npy").exists()]
+    return folder, [partial(cifar_c.write_corruption, folder, pixels, name, options.seed) for name in missing]
+
+
+def _folder_jobs(options: argparse.Namespace, names: list[str]) -> tuple[Path, Jobs]:
+    source = Path(options.images).expanduser().resolve()
+    folder = options.out or source.with_name(f"{source.name}-C")
+    if folder.resolve().is_relative_to(source):
+        raise ValueError(f"--out must lie outside {source}.")
+    images = FolderImages(source, None)
+    images.size = _default_size(images) if options.size is None else options.size
+    check_range("--size", images.size, 8, MAX_IMAGE_SIZE)
+    mark_generated(folder, seed=options.seed, size=images.size, images=images.digest())
+    severities = options.severities or list(SEVERITIES)
+    return folder, [partial(folder_c.write_corruption, folder, images, n, severities, options.seed) for n in names]
+
+
+def _default_size(images: FolderImages) -> int:
+    """The largest of the images' shorter sides if all are small, and else ImageNet-C's 224."""
+    side = 0
+    for index in range(len(images)):
+        try:
+            side = max(side, min(images.read(index).shape[:2]))
+        except UnreadableImageError:
+            continue
+        if side > LARGEST_SMALL_SIDE:
+            return 224
+    if not side:
+        raise ValueError(f"No image in {images.root} can be read.")
+    return side

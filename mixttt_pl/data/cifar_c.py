@@ -1,0 +1,67 @@
+"""CIFAR-10-C and CIFAR-100-C in the official layout: read, downloaded or generated."""
+
+from pathlib import Path
+
+import numpy as np
+from torchvision.datasets.utils import download_url, extract_archive
+
+from mixttt_pl.data.cifar import open_array, open_pixels
+from mixttt_pl.data.corruptions.apply import corrupt
+from mixttt_pl.data.corruptions.names import SEVERITIES
+from mixttt_pl.data.generated import is_generated
+from mixttt_pl.data.images import ArrayImages, Images
+from mixttt_pl.files import replacing
+
+FOLDERS = {"cifar10": "CIFAR-10-C", "cifar100": "CIFAR-100-C"}
+ARCHIVES = {
+    "cifar10": ("https://zenodo.org/records/2535967/files/CIFAR-10-C.tar", "56bf5dcef84df0e2308c6dcbcbbd8499"),
+    "cifar100": ("https://zenodo.org/records/3555552/files/CIFAR-100-C.tar", "11f0ed0f1191edbf9fa23466ae6021d3"),
+}
+
+
+def cifar_c(dataset: str, root: Path, name: str, severity: int, classes: list[str], download: bool) -> Images:
+    """One corruption at one severity, memory-mapped."""
+    folder = root / FOLDERS[dataset]
+    path = folder / f"{name}.npy"
+    if not (path.is_file() and (folder / "labels.npy").is_file()):
+        if not download or is_generated(folder):
+            how = f"move {folder} away and use" if is_generated(folder) else "use"
+            raise FileNotFoundError(
+                f"{path} or its labels.npy is missing. Generate it with `mixttt corrupt {dataset} --root {root}`, "
+                f"or {how} --data.download true to get the official files (2.9 GB) from {ARCHIVES[dataset][0]}."
+            )
+        _download(dataset, root)
+    labels = open_array(folder / "labels.npy")
+    if labels.ndim != 1 or len(labels) % len(SEVERITIES) or labels.dtype.kind not in "iu":
+        raise ValueError(f"{folder / 'labels.npy'} should hold the integer labels five times over.")
+    if labels.max() >= len(classes):
+        raise ValueError(f"{folder} has labels up to {labels.max()}, and the model has {len(classes)} classes.")
+    count = len(labels) // len(SEVERITIES)
+    rows = slice((severity - 1) * count, severity * count)
+    return ArrayImages(open_pixels(path, len(labels))[rows], labels[rows], classes)
+
+
+def write_labels(folder: Path, labels: np.ndarray) -> None:
+    _save(folder / "labels.npy", np.tile(labels, len(SEVERITIES)).astype(np.uint8))
+
+
+def write_corruption(folder: Path, pixels: np.ndarray, name: str, seed: int) -> None:
+    rows = [corrupt(image, name, severity, seed, i) for severity in SEVERITIES for i, image in enumerate(pixels)]
+    _save(folder / f"{name}.npy", np.stack(rows))
+
+
+def _save(path: Path, array: np.ndarray) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.save(file, array)
+
+
+def _download(dataset: str, root: Path) -> None:
+    url, md5 = ARCHIVES[dataset]
+    archive = root / f"{FOLDERS[dataset]}.tar"
+    try:
+        download_url(url, root, archive.name, md5)
+    except RuntimeError as error:
+        raise OSError(f"{archive} fails its checksum: {url} may have sent an error page or stopped early.") from error
+    except OSError as error:
+        raise OSError(f"Cannot download {url} ({error}). `mixttt corrupt {dataset}` generates the set.") from error
+    extract_archive(archive, root, remove_finished=True)

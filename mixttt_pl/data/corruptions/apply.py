@@ -1,0 +1,45 @@
+"""Corrupts images by name."""
+
+import hashlib
+
+import numpy as np
+
+from mixttt_pl.data.corruptions import blur, digital, noise, spatter, weather
+from mixttt_pl.data.corruptions.filters import to_bytes
+from mixttt_pl.data.corruptions.names import ALL
+from mixttt_pl.data.corruptions.parameters import LARGE, LARGEST_SMALL_SIDE, SMALL
+from mixttt_pl.data.images import Images
+
+FUNCTIONS = {
+    name: getattr(module, name)
+    for module in (noise, blur, weather, digital, spatter)
+    for name in ALL
+    if hasattr(module, name)
+}
+
+
+def corrupt(pixels: np.ndarray, name: str, severity: int, seed: int, index: int) -> np.ndarray:
+    """One H x W x 3 uint8 image, corrupted. The other arguments key its randomness."""
+    arguments = (SMALL if min(pixels.shape[:2]) <= LARGEST_SMALL_SIDE else LARGE)[name][severity - 1]
+    rng = np.random.default_rng([seed, ALL.index(name), severity, index])
+    try:
+        return to_bytes(FUNCTIONS[name](pixels / 255, rng, *arguments if isinstance(arguments, tuple) else [arguments]))
+    except ModuleNotFoundError as error:
+        raise ValueError(f"{name} needs the extra: install mixttt-pl with [corrupt]. ({error})") from error
+
+
+class Corrupted(Images):
+    """Corrupts another set's images as they are read."""
+
+    def __init__(self, images: Images, name: str, severity: int, seed: int = 0) -> None:
+        self.images, self.key = images, (name, severity, seed)
+        self.labels, self.classes, self.sorted_by_class = images.labels, images.classes, images.sorted_by_class
+
+    def read(self, index: int) -> np.ndarray:
+        return corrupt(self.images.read(index), *self.key, index)
+
+    def path(self, index: int) -> str:
+        return self.images.path(index)
+
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.images.digest()}{self.key}".encode()).hexdigest()

@@ -1,0 +1,57 @@
+"""Changes of colour, geometry and encoding."""
+
+from io import BytesIO
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image
+from scipy import ndimage
+
+from mixttt_pl.data.corruptions.filters import to_bytes
+
+
+def brightness(x: np.ndarray, rng: Generator, offset: float) -> np.ndarray:
+    return _adjust_hsv(x, 2, 1, offset)
+
+
+def saturate(x: np.ndarray, rng: Generator, factor: float, offset: float) -> np.ndarray:
+    return _adjust_hsv(x, 1, factor, offset)
+
+
+def contrast(x: np.ndarray, rng: Generator, factor: float) -> np.ndarray:
+    mean = x.mean((0, 1))
+    return (x - mean) * factor + mean
+
+
+def elastic_transform(x: np.ndarray, rng: Generator, strength: float, sigma: float, shift: float) -> np.ndarray:
+    shape = np.array(x.shape[:2])
+    anchors = shape // 2 + shape.min() // 3 * np.array([[1, 1], [-1, 1], [-1, -1]])
+    moved = np.column_stack([anchors + rng.uniform(-shift, shift, (3, 2)), np.ones(3)])
+    back = np.linalg.solve(moved, anchors)
+    grid = np.indices(x.shape[:2])
+    warped = np.tensordot(back[:2].T, grid, 1) + back[2][:, None, None]
+    fields = ndimage.gaussian_filter(rng.uniform(-1, 1, grid.shape), sigma, mode="reflect", truncate=3, axes=(1, 2))
+    return _resample(_resample(x, warped, "mirror"), grid + strength * fields, "reflect")
+
+
+def pixelate(x: np.ndarray, rng: Generator, factor: float) -> np.ndarray:
+    image = Image.fromarray(to_bytes(x))
+    small = image.resize((int(image.width * factor), int(image.height * factor)), Image.Resampling.BOX)
+    return np.asarray(small.resize(image.size, Image.Resampling.BOX)) / 255
+
+
+def jpeg_compression(x: np.ndarray, rng: Generator, quality: int) -> np.ndarray:
+    Image.fromarray(to_bytes(x)).save(encoded := BytesIO(), "JPEG", quality=quality)
+    return np.asarray(Image.open(encoded)) / 255
+
+
+def _adjust_hsv(x: np.ndarray, channel: int, factor: float, offset: float) -> np.ndarray:
+    from skimage.color import hsv2rgb, rgb2hsv  # From the [corrupt] extra; the official checksums need its rounding.
+
+    hsv = rgb2hsv(x)
+    hsv[:, :, channel] = (hsv[:, :, channel] * factor + offset).clip(0, 1)
+    return hsv2rgb(hsv)
+
+
+def _resample(x: np.ndarray, places: np.ndarray, mode: str) -> np.ndarray:
+    return np.dstack([ndimage.map_coordinates(plane, places, order=1, mode=mode) for plane in x.transpose(2, 0, 1)])
