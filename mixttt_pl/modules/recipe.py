@@ -21,6 +21,7 @@ class Recipe:
         milestones: The epochs after which the steps schedule divides the rate.
         augment: The classifier's view: a padded crop, a resized crop, or SimCLR's.
         flip: Mirror half the images. Turn it off for digits and text.
+        small_epochs: So many first epochs see the images shrunk to three quarters of their side, which is cheaper.
         rotations: How many rotations of an image the rotation head sees: one at random, or all four.
         auxiliary_share: The share of each batch that the auxiliary head sees.
         class_weight: The weight of the classification loss.
@@ -35,6 +36,7 @@ class Recipe:
     milestones: list[int] = field(default_factory=list)
     augment: Literal["crop", "resized_crop", "simclr"] = "crop"
     flip: bool = True
+    small_epochs: int = 0
     rotations: Literal[1, 4] = 1
     auxiliary_share: float = 1.0
     class_weight: float = 1.0
@@ -42,7 +44,7 @@ class Recipe:
     freeze_encoder: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("lr", "weight_decay", "class_weight", "auxiliary_weight"):
+        for name in ("lr", "weight_decay", "small_epochs", "class_weight", "auxiliary_weight"):
             check_range(name, getattr(self, name), 0)
         check_range("auxiliary_share", self.auxiliary_share, 0.01, 1)
 

@@ -36,13 +36,10 @@ class SourceModule(LightningModule):
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
         images, labels = batch[0] / 255, batch[1]
         rng = Draws([(self.seed, self.current_epoch, batch_idx, self.global_rank)], self.device)
-        with full_precision(images):
-            view = getattr(augment, self.recipe.augment)(images, rng, self.recipe.flip)
+        view = self._view(images, self.recipe.augment, rng)
         shared = math.ceil(len(images) * self.recipe.auxiliary_share)
         if "projection" in self.network.heads:
-            with full_precision(images):
-                second = augment.simclr(images[:shared], rng, self.recipe.flip)
-            main, auxiliary = self._contrastive_losses(view, second, labels)
+            main, auxiliary = self._contrastive_losses(view, self._view(images[:shared], "simclr", rng), labels)
         else:
             main, auxiliary = F.cross_entropy(precise(self.network(view)), labels), None
         if "rotation" in self.network.heads:
@@ -53,6 +50,13 @@ class SourceModule(LightningModule):
             return self.recipe.class_weight * main
         self.log("train/auxiliary_loss", auxiliary)
         return self.recipe.class_weight * main + self.recipe.auxiliary_weight * auxiliary
+
+    def _view(self, images: Tensor, kind: str, rng: Draws) -> Tensor:
+        with full_precision(images):
+            view = getattr(augment, kind)(images, rng, self.recipe.flip)
+            if self.current_epoch < self.recipe.small_epochs:
+                return F.interpolate(view, scale_factor=0.75, mode="bilinear", antialias=True)
+            return view
 
     def _contrastive_losses(self, first: Tensor, second: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Both views pass as one batch and both are classified. `second` views the leading images of `first`."""

@@ -17,14 +17,14 @@ def smooth(x: np.ndarray, sigma: float) -> np.ndarray:
 
 
 def streak(x: np.ndarray, radius: int, sigma: float, degrees: float) -> np.ndarray:
-    """ImageMagick's one-sided motion blur, rounded to 8 bits."""
+    """ImageMagick's one-sided motion blur, rounded to 16 bits and then cut to 8, as it does."""
     taps = np.arange(2 * radius + 1)
     weights = np.exp(-(taps**2) / (2 * sigma**2))
     angle, reach, (height, width) = math.radians(degrees), 2 * radius, x.shape[:2]
     tops, lefts = (np.ceil(taps * step - 0.5).astype(int) + reach for step in (math.sin(angle), math.cos(angle)))
     padded = np.pad(x, [(reach, reach)] * 2 + [(0, 0)] * (x.ndim - 2), mode="edge")
     total = sum(w * padded[t : t + height, u : u + width] for w, t, u in zip(weights, tops, lefts, strict=True))
-    return np.round(total / weights.sum() * 255) / 255
+    return np.round(total / weights.sum() * 65535) // 257 / 255
 
 
 def zoom(planes: np.ndarray, factor: float) -> np.ndarray:
