@@ -3,7 +3,7 @@
 # On a CPU without bfloat16 instructions, add --trainer.precision 32-true.
 model: {backbone: resnet26, norm: batch, head: projection}
 recipe:
-  {optimizer: muon, lr: 0.02, weight_decay: 0.05, schedule: linear,
-   auxiliary_share: 0.5, class_weight: 0.9, auxiliary_weight: 0.1}
+  {optimizer: muon, lr: 0.02, weight_decay: 0.05, schedule: linear, small_epochs: 9,
+   auxiliary_share: 0.25, class_weight: 0.9, auxiliary_weight: 0.1}
 data: {dataset: cifar100, batch_size: 128}
 trainer: {max_epochs: 14, precision: bf16-mixed}

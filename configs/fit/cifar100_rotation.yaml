@@ -2,6 +2,6 @@
 #   mixttt fit -c cifar100_rotation --data.root data
 # On a CPU without bfloat16 instructions, add --trainer.precision 32-true.
 model: {backbone: resnet26, norm: group, head: rotation}
-recipe: {optimizer: muon, lr: 0.02, weight_decay: 0.05, schedule: linear, auxiliary_share: 0.5}
+recipe: {optimizer: muon, lr: 0.02, weight_decay: 0.05, schedule: linear, small_epochs: 12, auxiliary_share: 0.375}
 data: {dataset: cifar100, batch_size: 128}
 trainer: {max_epochs: 18, precision: bf16-mixed}
