@@ -1,7 +1,10 @@
-"""Finds presets and shipped checkpoints by name."""
+"""Finds presets and shipped checkpoints by name, and reads configs."""
 
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 
 def presets(kind: str) -> dict[str, Path]:
@@ -19,6 +22,16 @@ def find_config(name: str | Path, kind: str) -> Path:
 
 def find_checkpoint(name: str | Path) -> Path:
     return _find(name, shipped_checkpoints(), "a shipped checkpoint")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise ValueError(f"{path} is not valid YAML: {error}") from error
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} must hold `name: value` lines.")
+    return content
 
 
 def _shipped(package: str, pattern: str) -> dict[str, Path]:

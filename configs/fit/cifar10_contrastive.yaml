@@ -1,6 +1,5 @@
 # ResNet-26 with BatchNorm and a projection head on CIFAR-10: a short recipe that one CPU core can run.
 #   mixttt fit -c cifar10_contrastive --data.root data
-# On a CPU without bfloat16 instructions, add --trainer.precision 32-true.
 model: {backbone: resnet26, norm: batch, head: projection}
 recipe:
   {optimizer: muon, lr: 0.02, weight_decay: 0.05, schedule: linear, small_epochs: 9,

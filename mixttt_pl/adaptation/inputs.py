@@ -1,6 +1,8 @@
 """Checks of what callers hand in."""
 
 import math
+from dataclasses import fields
+from typing import Any, Literal, get_args, get_origin
 
 import torch
 from torch import Tensor
@@ -31,12 +33,36 @@ def check_images(images: Tensor, channels: int | None = None, name: str = "image
         raise ValueError(f"The {name} must lie in [0, 1], and span [{low:.3g}, {high:.3g}]: {cure}.")
 
 
+def checked_indices(indices: Any, first: int, count: int) -> list[int]:
+    """One whole number an image, counted from `first` if none are given."""
+    if indices is None:
+        return list(range(first, first + count))
+    values = torch.as_tensor(indices)
+    if values.shape != (count,) or values.is_floating_point() or values.min() < 0:
+        raise ValueError(f"indices must be {count} whole numbers from 0 up, one for each image.")
+    return values.tolist()
+
+
 def check_range(name: str, value: float, low: float, high: float = math.inf) -> None:
     if not isinstance(value, int | float) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}.")
     if not (low <= value <= high and math.isfinite(value)):
         span = f"at least {low}" if high == math.inf else f"from {low} to {high}"
         raise ValueError(f"{name} must be {span}, not {value}.")
+
+
+def check_count(name: str, value: int, low: int = 1) -> None:
+    check_range(name, value, low)
+    if not isinstance(value, int):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+
+
+def check_choices(settings: Any) -> None:
+    """Checks a dataclass's Literal fields."""
+    for field in fields(settings):
+        value, choices = getattr(settings, field.name), get_args(field.type)
+        if get_origin(field.type) is Literal and value not in choices:
+            raise ValueError(f"{field.name} must be one of {', '.join(choices)}, not {value!r}.")
 
 
 def check_memory(needed: float, limit: float, what: str, cure: str) -> None:

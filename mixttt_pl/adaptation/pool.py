@@ -1,5 +1,7 @@
 """The unlabelled source images that test images are mixed with."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -30,13 +32,21 @@ class Pool:
                 raise ValueError(f"Source images differ in shape: {tuple(first.shape)} and {tuple(image.shape)}.")
             self.images[row] = image
         self.images = self.images.to(like.device)
-        self.dtype = like.dtype
+        self.dtype = torch.promote_types(like.dtype, torch.float32)
 
     def __len__(self) -> int:
         return len(self.images)
 
     def __getitem__(self, rows: Tensor | slice) -> Tensor:
         return self.images[rows].to(self.dtype) / 255
+
+    def batches(self, size: int = 64) -> Iterator[Tensor]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    def check_fits(self, images: Tensor) -> None:
+        if images.shape[1:] != self.images.shape[1:]:
+            own, given = tuple(self.images.shape[1:]), tuple(images.shape[1:])
+            raise ValueError(f"The source images are {own} and the test images {given}: give them one shape.")
 
 
 def choose(available: int, size: int, seed: int) -> list[int]:

@@ -20,6 +20,8 @@ COMMANDS = {
     "report": ("report", "compare runs in a page and in tables"),
     "import": ("importing", "convert a checkpoint of the TTT or TTT++ release"),
 }
+ALLOCATION_FAILURES = ("can't allocate memory", "out of memory", "bad_alloc")
+OUT_OF_MEMORY = "Out of memory. Lower --data.batch_size, --method.chunk or --method.pool_size."
 
 
 def main(args: list[str] | None = None) -> None:
@@ -35,9 +37,10 @@ def main(args: list[str] | None = None) -> None:
     command = parser.parse_args(args[:1] or ["--help"]).command
     try:
         import_module(f"mixttt_pl.cli.{COMMANDS[command][0]}").main(args)
-    except (ValueError, OSError, MemoryError) as error:
-        if os.environ.get("MIXTTT_DEBUG"):
+    except (ValueError, OSError, MemoryError, RuntimeError) as error:
+        exhausted = isinstance(error, MemoryError) or any(words in str(error) for words in ALLOCATION_FAILURES)
+        if os.environ.get("MIXTTT_DEBUG") or (isinstance(error, RuntimeError) and not exhausted):
             raise
-        parser.exit(1, f"mixttt {command}: error: {str(error) or 'out of memory'}\n")
+        parser.exit(1, f"mixttt {command}: error: {OUT_OF_MEMORY if exhausted else ' '.join(str(error).split())}\n")
     except KeyboardInterrupt:
         parser.exit(128 + signal.SIGINT, "Interrupted.\n")

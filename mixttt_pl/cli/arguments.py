@@ -16,5 +16,10 @@ def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
     return [args[0], *(f"--config={path}" for path in paths), *rest], [path.stem for path in paths]
 
 
-def command_line(*words: Any) -> str:
-    return shlex.join(["mixttt", *map(str, words)])
+def command_line(*words: Any, program: str = "mixttt") -> str:
+    return shlex.join([program, *map(str, words)])
+
+
+def method_for(heads: Any) -> str:
+    """The method to suggest for a network with these auxiliary heads."""
+    return "mixttt" if "rotation" in heads else "mixtttpp" if "projection" in heads else "spectral"

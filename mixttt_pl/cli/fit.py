@@ -9,7 +9,7 @@ import yaml
 from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.cli import LightningArgumentParser
 
-from mixttt_pl.cli.arguments import command_line
+from mixttt_pl.cli.arguments import command_line, method_for
 from mixttt_pl.cli.lightning import Command
 from mixttt_pl.data.digits import SIZE as DIGIT_SIZE
 from mixttt_pl.data.options import DataOptions
@@ -17,7 +17,7 @@ from mixttt_pl.data.source import SourceData
 from mixttt_pl.files import write_text
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.build import default_image_size, build
+from mixttt_pl.models.build import build, default_image_size
 from mixttt_pl.models.transfer import start_from
 from mixttt_pl.modules.recipe import Recipe
 from mixttt_pl.modules.source import SourceModule
@@ -61,7 +61,7 @@ class Fit(Command):
             if not final.exists():
                 self.trainer.fit(module, datamodule=data, ckpt_path=self._resume_point(out), weights_only=True)
                 if self.trainer.is_global_zero:
-                    checkpoint.save(module.network, final, holdout=data.held_out_count, unreadable=data.unreadable)
+                    checkpoint.save(module.network, final, **data.record())
         if self.trainer.is_global_zero:
             self._print_next(final, data)
 
@@ -105,7 +105,7 @@ class Fit(Command):
 
     def _print_next(self, final: Path, data: SourceData) -> None:
         options, network = asdict(data.options), checkpoint.load(final)
-        method = "mixttt" if "rotation" in network.heads else "mixtttpp" if network.heads else "spectral"
+        method = method_for(network.heads)
         if options["source"]:
             where = ["--data.source", options["source"], "--data.images", "TEST_FOLDER"]
         else:

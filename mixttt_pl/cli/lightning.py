@@ -13,6 +13,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from mixttt_pl.adaptation.precision import check_precision
 from mixttt_pl.cli.arguments import resolve_configs
 
 QUIET = [
@@ -28,6 +29,7 @@ QUIET = [
     ".*Total length of .* is zero",
     "Precision bf16-mixed is not supported by the model summary",
 ]
+SHORT_PRECISIONS = {"16": "16-mixed", "bf16": "bf16-mixed", "32": "32-true", "64": "64-true"}
 
 
 class Parser(LightningArgumentParser):
@@ -76,8 +78,9 @@ class Command(LightningCLI):
         self.options = self.config[self.name]
         # LightningCLI would parse the checkpoint's hyperparameters as options, and import any class they name.
         self.checkpoint, self.options.ckpt_path = self.options.ckpt_path, None
-        if self.options.trainer.precision in ("bf16-true", "16-true"):
-            raise ValueError("Small updates vanish in 16-bit weights: use bf16-mixed or 16-mixed.")
+        precision = str(self.options.trainer.precision or "32-true")
+        self.precision = SHORT_PRECISIONS.get(precision, precision)
+        check_precision(self.precision)
 
     def instantiate_classes(self) -> None:
         self.config_init = self.parser.instantiate(self.config)

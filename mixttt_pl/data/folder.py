@@ -17,12 +17,11 @@ SUFFIXES = {f".{suffix}" for suffix in "jpg jpeg jpe jfif png webp bmp tif tiff 
 class FolderImages(Images):
     """The images below `root`, sorted by path and decoded when read. Each first-level folder is a class."""
 
-    sorted_by_class = True
-
     def __init__(self, root: Path, size: int | None) -> None:
         self.root, self.size, self.files = root, size, list_images(root)
         folders = [_canonical(file.partition("/")[0]) if "/" in file else None for file in self.files]
         self.classes = sorted({folder for folder in folders if folder is not None})
+        self.sorted_by_class = bool(self.classes)
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
         self.labels = np.array([numbers.get(folder, UNLABELLED) for folder in folders], np.int64)
 

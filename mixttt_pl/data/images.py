@@ -78,7 +78,7 @@ def shuffled(images: Images, seed: int = 0) -> Images:
     return Selection(images, np.random.default_rng(seed).permutation(len(images)))
 
 
-def readable(images: Images) -> tuple[Images, list[str]]:
+def readable(images: Images, warn: bool = True) -> tuple[Images, list[str]]:
     """The images that can be decoded, and what is wrong with each of the others."""
     good, problems = [], []
     for index in range(len(images)):
@@ -86,6 +86,7 @@ def readable(images: Images) -> tuple[Images, list[str]]:
             images.read(index)
             good.append(index)
         except UnreadableImageError as error:
-            log.warning("Skipping %s", error)
+            if warn:
+                log.warning("Skipping %s", error)
             problems.append(str(error))
     return Selection(images, good), problems

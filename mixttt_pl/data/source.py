@@ -1,5 +1,6 @@
 """The training images, and the part of them that is held out."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,13 @@ from mixttt_pl.data.images import Images, Selection, readable, shuffled
 from mixttt_pl.data.options import DataOptions
 
 
-def split_source(options: DataOptions, size: int | None, labelled: bool) -> tuple[Images, Images]:
-    """The images to train or mix with, and the held-out ones. No seed changes the split."""
+def split_source(
+    options: DataOptions, size: int | None, labelled: bool, record: Mapping[str, Any] | None = None
+) -> tuple[Images, Images]:
+    """The images to train or mix with, and the held-out ones. No seed changes the split.
+
+    Given a checkpoint's `record`, the images that it was trained on are split as they were then.
+    """
     if options.source is not None:
         folder = FolderImages(Path(options.source).expanduser(), size)
         if labelled:
@@ -26,7 +32,11 @@ def split_source(options: DataOptions, size: int | None, labelled: bool) -> tupl
     else:
         dataset = "cifar100" if options.dataset == "cifar100" else "cifar10"
         images = cifar(dataset, Path(options.root).expanduser(), True, options.download)
-    held = min(2000, len(images) // 10) if options.holdout is None else options.holdout
+    held = min(2000, len(images) // 10)
+    if options.holdout is not None:
+        held = options.holdout
+    elif record and record.get("source_count") == len(images):
+        held = record["holdout"]
     if held >= len(images):
         raise ValueError(f"Holding out {held} of {len(images)} training images leaves none: lower --data.holdout.")
     cut = len(images) - held
@@ -40,11 +50,15 @@ class SourceData(LightningDataModule):
         super().__init__()
         self.options, self.seed = options, seed
         training, held_out = split_source(options, size, labelled=True)
-        self.held_out_count = len(held_out)
+        self.split = {"holdout": len(held_out), "source_count": len(training) + len(held_out)}
         (self.training, problems), (self.held_out, more) = readable(training), readable(held_out)
         self.unreadable = problems + more
         if len(self.training) < 2 or len(self.training.classes) < 2:
             raise ValueError("Training needs at least two classes and two readable images.")
+
+    def record(self) -> dict[str, Any]:
+        """What a checkpoint keeps about its data."""
+        return {**self.split, "unreadable": self.unreadable}
 
     def train_dataloader(self) -> DataLoader:
         assert self.trainer is not None

@@ -1,11 +1,14 @@
 """Builds a Network from its Architecture."""
 
 from collections import OrderedDict
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import Architecture, Head
 from mixttt_pl.models.network import Network, Normalise
@@ -27,16 +30,18 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
 
         defaults = library_defaults(architecture.backbone)
         architecture = _fill(architecture, **defaults)
-        model = library_model(architecture.backbone, pretrained, architecture.image_size)
-        linear = detach_classifier(model)
+        size = architecture.image_size or 0
+        model = library_model(architecture.backbone, pretrained, size).eval()
+        linear = detach_classifier(model, torch.linspace(0, 1, size).expand(1, 3, size, size))
         layers, heads = [("backbone", model)], pooled_heads(architecture.head, linear.in_features)
         classifier = linear
-        if architecture.classes != defaults["classes"]:
-            classifier = nn.Linear(linear.in_features, len(architecture.classes or []))
-    normalise = Normalise(architecture.mean or [], architecture.std or [])
+        if architecture.classes != defaults["classes"] and architecture.classes:
+            classifier = nn.Linear(linear.in_features, len(architecture.classes))
+    channels_last = architecture.backbone in DEPTHS and architecture.norm == "batch"  # Faster; for GroupNorm, slower.
+    normalise = Normalise(architecture.mean or [], architecture.std or [], channels_last)
     network = Network(nn.Sequential(OrderedDict([("normalise", normalise), *layers])), classifier, heads)
     network.architecture = architecture
-    return network
+    return network.train()
 
 
 def default_image_size(backbone: str) -> int:
@@ -47,14 +52,26 @@ def default_image_size(backbone: str) -> int:
     return library_defaults(backbone)["image_size"]
 
 
-def detach_classifier(model: nn.Module) -> nn.Linear:
-    """Takes the last Linear layer out of a model, which then gives features."""
+@torch.no_grad()
+def detach_classifier(model: nn.Module, example: Tensor) -> nn.Linear:
+    """Takes the last Linear layer out of a model in eval mode, which then gives features."""
+    model.register_forward_hook(_unwrap)
     linears = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear) and name]
-    if not linears:
-        raise ValueError(f"{type(model).__name__} does not end in a Linear layer, so it cannot be cut in two.")
-    name, linear = linears[-1]
-    model.set_submodule(name, nn.Identity())
-    return linear
+    try:
+        logits = model(example)
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"{type(model).__name__} cannot take {tuple(example.shape[1:])} images: {error}") from error
+    if linears:
+        name, linear = linears[-1]
+        model.set_submodule(name, nn.Identity())
+        with suppress(RuntimeError):
+            if torch.allclose(linear(model(example)), logits, atol=1e-4):
+                return linear
+    raise ValueError(f"{type(model).__name__} does not end in one Linear layer, so it cannot be cut in two.")
+
+
+def _unwrap(_: nn.Module, __: object, output: Any) -> Tensor:
+    return getattr(output, "logits", output)
 
 
 def pooled_heads(head: Head | None, width: int) -> dict[str, nn.Module]:

@@ -18,32 +18,48 @@ from mixttt_pl.presets import find_checkpoint
 
 FORMAT_VERSION = 1
 PREFIX = "network."
+LIBRARIES = ("timm/", "torchvision/")
 
 
 def load(checkpoint: str | Path) -> Network:
-    """The network in a checkpoint file, or in the shipped checkpoint of that name, on the CPU and in eval mode."""
+    """A network on the CPU and in eval mode.
+
+    Args:
+        checkpoint: A file, a shipped checkpoint's name, or timm/NAME or torchvision/NAME for pretrained weights.
+    """
+    return load_with_record(checkpoint)[0]
+
+
+def load_with_record(checkpoint: str | Path) -> tuple[Network, dict[str, Any]]:
+    """The network, and all else that the file holds."""
+    if isinstance(checkpoint, str) and checkpoint.startswith(LIBRARIES) and not Path(checkpoint).is_file():
+        network = build(Architecture(checkpoint), pretrained=True).eval()
+        if not network.architecture or not network.architecture.classes:
+            raise ValueError(f"{checkpoint} has no pretrained classifier: train one with `mixttt fit`.")
+        return network, {}
     path = find_checkpoint(checkpoint)
     content = read(path)
+    if content.get("hyper_parameters", {}) is None:
+        raise ValueError(f"{path} holds a model of your own. Build it, adapt it, and call the adapter's `restore`.")
     try:
         with torch.random.fork_rng(devices=[]):
             network = build(Architecture(**content["hyper_parameters"]))
-        weights = {name.removeprefix(PREFIX): value for name, value in content["state_dict"].items()}
+        weights = {name.removeprefix(PREFIX): value for name, value in content.pop("state_dict").items()}
     except (TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"{path} does not describe a network: {error}") from error
     fill(network, weights, path)
-    return network.eval()
+    return network.eval(), content
 
 
-def save(network: Network, path: Path, **record: Any) -> None:
-    """Writes the weights and architecture alone, with any plain values in `record`."""
-    weights = {PREFIX + name: value.detach().cpu().contiguous() for name, value in network.state_dict().items()}
-    write_tensors({**header(network), **record, "state_dict": weights}, path)
+def save(model: nn.Module, path: Path, **record: Any) -> None:
+    """Writes the weights and architecture, with any tensors and plain values in `record`."""
+    weights = {PREFIX + name: value.detach().cpu().contiguous() for name, value in model.state_dict().items()}
+    write_tensors({**header(model), **record, "state_dict": weights}, path)
 
 
-def header(network: Network) -> dict[str, Any]:
-    if network.architecture is None:
-        raise ValueError("Only networks built from an architecture go in checkpoints: save this one's state_dict.")
-    return {"format_version": FORMAT_VERSION, "hyper_parameters": asdict(network.architecture)}
+def header(model: nn.Module) -> dict[str, Any]:
+    architecture = model.architecture if isinstance(model, Network) else None
+    return {"format_version": FORMAT_VERSION, "hyper_parameters": architecture and asdict(architecture)}
 
 
 def read(path: Path) -> dict[str, Any]:

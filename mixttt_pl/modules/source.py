@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from lightning import LightningModule
-from torch import Tensor, nn
+from torch import Tensor
 from torchmetrics.classification import MulticlassAccuracy
 
 from mixttt_pl.adaptation import augment
@@ -15,6 +15,7 @@ from mixttt_pl.adaptation.draws import Draws
 from mixttt_pl.adaptation.objectives.base import full_precision, precise, unmixed
 from mixttt_pl.adaptation.objectives.contrastive import Contrastive
 from mixttt_pl.adaptation.objectives.rotation import Rotation
+from mixttt_pl.adaptation.precision import ambient_dtype, region
 from mixttt_pl.models.checkpoint import header
 from mixttt_pl.models.network import Network
 from mixttt_pl.modules.muon import MuonAdam
@@ -30,11 +31,13 @@ class SourceModule(LightningModule):
         self.accuracy = MulticlassAccuracy(max(classes, 2), average="micro")
         if recipe.freeze_encoder:
             network.encoder.requires_grad_(False).eval()
-        if not any(isinstance(layer, nn.GroupNorm) for layer in network.modules()):
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
-        images, labels = batch[0] / 255, batch[1]
+        with region(self.device, ambient_dtype(self.device)):
+            return self._loss(batch, batch_idx)
+
+    def _loss(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
+        images, labels = batch[0].to(self.dtype) / 255, batch[1]
         rng = Draws([(self.seed, self.current_epoch, batch_idx, self.global_rank)], self.device)
         view = self._view(images, self.recipe.augment, rng)
         shared = math.ceil(len(images) * self.recipe.auxiliary_share)
@@ -68,7 +71,8 @@ class SourceModule(LightningModule):
 
     def validation_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
         if len(batch[1]):
-            self.accuracy.update(self.network(batch[0] / 255).argmax(1), batch[1])
+            with region(self.device, ambient_dtype(self.device)):
+                self.accuracy.update(self.network(batch[0].to(self.dtype) / 255).argmax(1), batch[1])
 
     def on_validation_epoch_end(self) -> None:
         self.log("held_out/error", 100 * (1 - self.accuracy.compute()), prog_bar=True)
@@ -87,4 +91,4 @@ class SourceModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(header(self.network), holdout=self.trainer.datamodule.held_out_count)  # type: ignore[attr-defined]
+        checkpoint.update(header(self.network), **self.trainer.datamodule.record())  # type: ignore[attr-defined]

@@ -11,9 +11,9 @@ from mixttt_pl.adaptation.draws import Draws
 from mixttt_pl.adaptation.pool import Pool
 
 Mix = Callable[[Tensor], Tensor]
-Weights = dict[str, Tensor]
 Views = tuple[Tensor, ...]
-Differentiate = Callable[[Weights, Views], tuple[Tensor, list[Tensor] | None]]
+Gradient = tuple[Tensor, Tensor | None]
+Differentiate = Callable[[Tensor, Views], Gradient]
 
 
 class Objective(ABC):
@@ -26,6 +26,8 @@ class Objective(ABC):
     head: ClassVar[str | None] = None
     """The auxiliary head that the model must have."""
     needs_source: ClassVar[bool] = False
+    offline_only: ClassVar[bool] = False
+    """Whether it needs `start_epoch`, and so whole batches: each pass then leaves out the last, partial one."""
     batchable: ClassVar[bool] = True
     """Whether `views` and `loss` can serve many episodes at once."""
     memory: dict[str, Any]
@@ -38,9 +40,9 @@ class Objective(ABC):
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         """One episode's loss, in at least float32. One that needs no gradient asks for no update."""
 
-    def rows(self) -> int:
-        """How many rows `views` makes of one image."""
-        return 1
+    def rows(self, images: int) -> int:
+        """How many rows pass through the model in a step on so many images."""
+        return images
 
     def prepare(self, model: Any, pool: Pool) -> None:  # noqa: B027
         """Studies the source images with the unadapted model, once."""
@@ -51,17 +53,15 @@ class Objective(ABC):
     def start_epoch(self, epoch: int, images: Tensor, batch_size: int, rng: Draws) -> None:  # noqa: B027
         """Sees the whole test set before each offline pass. Epochs count from 0."""
 
-    def gradients(
-        self, differentiate: Differentiate, weights: Weights, views: Views
-    ) -> tuple[Tensor, list[Tensor] | None]:
-        """The loss, and the gradients that the optimiser follows."""
+    def gradient(self, differentiate: Differentiate, weights: Tensor, views: Views) -> Gradient:
+        """The loss, and the gradient that the optimiser follows. `weights` are all the adapted ones in a vector."""
         return differentiate(weights, views)
 
     def wants_reset(self) -> bool:
         """Whether to return to the source weights after this update."""
         return False
 
-    def notes(self) -> dict[str, int]:
+    def sizes(self) -> dict[str, int]:
         """Sizes that were fitted to the data, for the results."""
         return {}
 

@@ -34,8 +34,8 @@ class Contrastive(Objective):
     def __post_init__(self) -> None:
         check_range("temperature", self.temperature, 1e-3)
 
-    def rows(self) -> int:
-        return 2
+    def rows(self, images: int) -> int:
+        return 2 * images
 
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
         return simclr(images, rng, self.flip), mix(simclr(images, rng, self.flip))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mixttt_pl.adaptation.augment import crop, rotate
 from mixttt_pl.adaptation.draws import Draws
-from mixttt_pl.adaptation.inputs import check_range
+from mixttt_pl.adaptation.inputs import check_count
 from mixttt_pl.adaptation.objectives.base import Mix, Objective, Views, precise
 
 
@@ -32,12 +32,12 @@ class Rotation(Objective):
     head = "rotation"
 
     def __post_init__(self) -> None:
-        check_range("copies", self.copies, 1)
+        check_count("copies", self.copies)
         if self.balanced and self.copies % 4:
             raise ValueError(f"Balanced rotations need a multiple of 4 copies, not {self.copies}.")
 
-    def rows(self) -> int:
-        return self.copies
+    def rows(self, images: int) -> int:
+        return images * self.copies
 
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
         rows = images.repeat_interleave(self.copies, 0)

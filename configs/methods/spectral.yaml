@@ -1,0 +1,10 @@
+# Spectral mixing on each image, from the source weights. It needs no auxiliary head.
+#   mixttt test -c spectral --ckpt_path cifar10_rotation --data.root data --data.limit 100
+method:
+  objective: {class_path: Spectral, init_args: {copies: 8}}
+  steps: 3
+  lr: 1.5e-2
+  clip: 5
+  depth: 0.66
+  reset: sample
+  pool_size: 2048

@@ -1,0 +1,118 @@
+"""Spectral mixing: source images take on the test images' spectrum, and must keep their outputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mixttt_pl.adaptation.augment import take
+from mixttt_pl.adaptation.draws import Draws
+from mixttt_pl.adaptation.inputs import check_count, check_range
+from mixttt_pl.adaptation.objectives.base import Mix, Objective, Views, precise
+from mixttt_pl.adaptation.objectives.entropy import entropy
+from mixttt_pl.adaptation.pool import Pool
+
+
+@dataclass
+class Spectral(Objective):
+    """Give shifted source images the outputs that the unadapted model gave the originals.
+
+    Args:
+        copies: Source images for each test image at each step; with a window, for each step.
+        window: Estimate the shift from so many latest test images. With 0, each image stands alone.
+        temperature: Softens both outputs.
+        cutoff: The test image's excess power is added only above so many cycles an image.
+        strength: How far the source images move towards the test spectrum. 0 leaves them unchanged.
+        colour: X
+        confidence: X
+        pooled: X
+        features: X
+    """
+
+    copies: int = 8
+    window: int = 0
+    temperature: float = 4.0
+    cutoff: float = 4.0
+    strength: float = 1.0
+    colour: float = 0.0
+    confidence: float = 0.0
+    pooled: bool = False
+
+    needs_source = True
+
+    def __post_init__(self) -> None:
+        check_count("copies", self.copies)
+        check_count("window", self.window, 0)
+        check_range("temperature", self.temperature, 1e-3)
+        for name in ("cutoff", "strength"):
+            check_range(name, getattr(self, name), 0)
+        self.batchable = not self.window  # type: ignore[misc]
+
+    def rows(self, images: int) -> int:
+        return self.copies * (1 if self.window else images)
+
+    def prepare(self, model: Any, pool: Pool) -> None:
+        self._pool = pool
+        with torch.no_grad():
+            self._targets = torch.cat([precise(model(images)) for images in pool.batches()])
+        self._source_power = sum(power(torch.fft.fft2(images)).sum(0) for images in pool.batches()) / len(pool)
+        height, width = pool.images.shape[2:]
+        rows, columns = (torch.fft.fftfreq(side, device=pool.images.device) for side in (height, width))
+        self._cycles = min(height, width) * torch.hypot(rows[:, None], columns)
+        self._rings = self._cycles.round().long().flatten()
+        self._ring_sizes = self._rings.bincount().clamp(min=1)
+
+    def observe(self, images: Tensor) -> None:
+        if self.window:
+            latest = (images * 255).round().clamp(0, 255).byte()
+            self.memory["recent"] = torch.cat([self.memory.get("recent", latest[:0]), latest])[-self.window :]
+
+    def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
+        rows = rng.integers(len(self._pool), self.rows(len(images)))
+        partners = self._pool[rows]
+        source = torch.fft.fft2(partners)
+        if self.window:
+            recent = self.memory["recent"].to(images.dtype) / 255
+            donors = recent[rng.integers(len(recent), len(rows))]
+            source_power, test_power = self._source_power, power(torch.fft.fft2(recent)).mean(0)
+        else:
+            donors = images.repeat_interleave(self.copies, 0)
+            source_power = self._ring_mean(self._source_power[None] if self.pooled else power(source))
+            test_power = self._ring_mean(power(torch.fft.fft2(images))).repeat_interleave(self.copies, 0)
+        ratio = (test_power + 1e-12) / (source_power + 1e-12)
+        keep = torch.where(self._cycles == 0, 1, ratio.clamp(max=1).sqrt())
+        add = torch.where(self._cycles > self.cutoff, (1 - 1 / ratio).clamp(min=0).sqrt(), 0)
+        shifted = torch.fft.ifft2(keep * source + add * torch.fft.fft2(roll(donors, rng))).real
+        if self.colour:
+            shifted = shifted + self.colour * (donors - partners).mean((2, 3), keepdim=True)
+        views = mix(torch.lerp(partners, shifted, self.strength).clamp(0, 1))
+        if self.confidence:
+            return views, self._targets[rows], donors[: self.copies // 4] if self.window else images
+        return views, self._targets[rows]
+
+    def loss(self, model: Any, *views: Tensor) -> Tensor:
+        images, targets, *test = views
+        logits = precise(model(torch.cat([images, *test])))
+        student, teacher = (logits[: len(images)] / self.temperature).log_softmax(1), targets / self.temperature
+        loss = self.temperature * F.kl_div(student, teacher.log_softmax(1), log_target=True, reduction="batchmean")
+        return loss + self.confidence * entropy(logits[len(images) :]).mean() if test else loss
+
+    def _ring_mean(self, values: Tensor) -> Tensor:
+        """Each value of N x C x H x W spectra, replaced by the mean over its ring of equal frequency."""
+        sums = values.new_zeros(*values.shape[:2], len(self._ring_sizes)).index_add(2, self._rings, values.flatten(2))
+        return (sums / self._ring_sizes)[:, :, self._rings].view(values.shape)
+
+
+def power(spectrum: Tensor) -> Tensor:
+    return spectrum.real.square() + spectrum.imag.square()
+
+
+def roll(images: Tensor, rng: Draws) -> Tensor:
+    """Shifts each image cyclically by an offset of its own."""
+    count, _, height, width = images.shape
+    rows, columns = (
+        (rng.integers(side, count, 1) + torch.arange(side, device=images.device)) % side for side in (height, width)
+    )
+    return take(images, rows, columns)

@@ -1,0 +1,59 @@
+"""`mixttt demo`."""
+
+import argparse
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+from mixttt_pl.cli.arguments import command_line
+from mixttt_pl.cli.evaluate import Evaluate
+from mixttt_pl.cli.fit import Fit
+from mixttt_pl.cli.report import show
+from mixttt_pl.results.folder import new_folder
+from mixttt_pl.results.groups import read_groups
+
+SHIFTS = "[impulse_noise,motion_blur,contrast]"
+UPRIGHT = ["--method.objective.flip=false"]  # A mirrored digit is another shape.
+FEW_COPIES = [*UPRIGHT, "--method.objective.copies=8"]
+# For each training preset: the methods to run on its checkpoint, and what the tiny digits change in them.
+PLAN = {
+    "digits_rotation": {
+        ("ttt", "mixttt"): [*FEW_COPIES, "--method.steps=3"],
+        ("ttt_online", "mixttt_online"): FEW_COPIES,
+        ("spectral",): [],
+    },
+    "digits_contrastive": {
+        ("norm", "tent", "mixtent"): ["--data.batch_size=25"],
+        ("tttpp", "mixtttpp"): [*UPRIGHT, "--method.offline_batch_size=25", "--method.lr=1e-3"],
+    },
+}
+
+
+def main(args: list[str]) -> None:
+    parser = argparse.ArgumentParser("mixttt demo", description="Trains, corrupts and adapts on small digits, offline.")
+    parser.add_argument("--out", type=Path, help="default: a new folder under runs/")
+    parser.add_argument("--limit", type=int, default=100, help="test images for each of the three corruptions")
+    options = parser.parse_args(args[1:])
+    out, runs = options.out or new_folder("runs", "demo"), []
+    quiet = ["--trainer.enable_progress_bar=false", "--trainer.enable_model_summary=false"]
+    for preset, families in PLAN.items():
+        print(f"Training {preset}", flush=True)
+        with redirect_stdout(StringIO()):
+            Fit(["fit", f"--config={preset}", f"--out={out / preset}", *quiet], "fit")
+        data = [
+            f"--ckpt_path={out / preset / 'model.ckpt'}",
+            f"--data.shifts={SHIFTS}",
+            f"--data.limit={options.limit}",
+        ]
+        for methods, changes in families.items():
+            for method in methods:
+                print(f"  adapting with {method}", flush=True)
+                runs.append(out / method)
+                Evaluate(["test", f"--config={method}", f"--out={runs[-1]}", *data, *changes, *quiet], quiet=True)
+    show(read_groups(runs), out, [], printed=("errors", "differences"))
+    cifar = ["--ckpt_path", "cifar10_rotation", "--data.shifts", "gaussian_noise", "--data.limit", 200]
+    print("\nThese digits only show the machinery. Next, try:")
+    print(f"  {command_line('--logdir', out, program='tensorboard')}")
+    print(f"  {command_line('configs')}")
+    print(f"  {command_line('corrupt', 'cifar10', '--download', '--corruptions', 'gaussian_noise')}")
+    print(f"  {command_line('test', '-c', 'mixttt_online', *cifar)}")

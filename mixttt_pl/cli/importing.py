@@ -1,0 +1,22 @@
+"""`mixttt import`."""
+
+import argparse
+from pathlib import Path
+
+from mixttt_pl.cli.arguments import command_line, method_for
+from mixttt_pl.data.cifar import CIFAR10_CLASSES
+from mixttt_pl.models.checkpoint import save
+from mixttt_pl.models.releases import import_release
+
+
+def main(args: list[str]) -> None:
+    parser = argparse.ArgumentParser("mixttt import", description="Converts a checkpoint of the TTT or TTT++ release.")
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--out", type=Path, required=True, help="the file to write")
+    options = parser.parse_args(args[1:])
+    if options.out.exists():
+        raise ValueError(f"{options.out} exists already. Choose another --out.")
+    network = import_release(options.checkpoint, {10: CIFAR10_CLASSES})
+    save(network, options.out)
+    test = command_line("test", "-c", method_for(network.heads), "--ckpt_path", options.out, "--data.limit", 100)
+    print(f"Wrote {options.out}. Test it with:\n{test}")

@@ -1,0 +1,47 @@
+"""Gives an existing classifier an auxiliary head."""
+
+from copy import deepcopy
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from mixttt_pl.adaptation.draws import Draws
+from mixttt_pl.adaptation.inputs import check_count
+from mixttt_pl.adaptation.objectives import Contrastive, Rotation
+from mixttt_pl.adaptation.objectives.base import unmixed
+from mixttt_pl.adaptation.pool import Pool
+from mixttt_pl.models.architecture import Head
+from mixttt_pl.models.build import detach_classifier, pooled_heads
+from mixttt_pl.models.network import Network
+
+POOL_SIZE, BATCH_SIZE = 4096, 32
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def add_head(model: nn.Module, head: Head, source: Tensor | Dataset, *, steps: int = 200, seed: int = 0) -> Network:
+    """A copy of `model` with a rotation or projection head on the features that its last Linear layer reads.
+
+    The head alone is trained, on unlabelled `source` images, so the copy predicts as `model` does.
+    """
+    if head not in get_args(Head):
+        raise ValueError(f"head must be rotation or projection, not {head!r}.")
+    check_count("steps", steps)
+    encoder = deepcopy(model).eval()
+    like = next(encoder.parameters())
+    pool = Pool(source, POOL_SIZE, seed, like)
+    classifier = detach_classifier(encoder, pool[:2])
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = Network(encoder, classifier, pooled_heads(head, classifier.in_features)).to(like).eval()
+    encoder.requires_grad_(False)
+    task = Rotation(copies=1) if head == "rotation" else Contrastive()
+    optimizer = torch.optim.Adam(network.heads.parameters())
+    for step in range(steps):
+        rng = Draws([(seed, step)], like.device)
+        task.loss(network, *task.views(pool[rng.permutation(len(pool))[:BATCH_SIZE]], unmixed, rng)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return network.requires_grad_(True)

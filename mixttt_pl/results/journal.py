@@ -1,0 +1,86 @@
+"""Keeps a run's finished work on disk, so that a second start repeats almost none of it."""
+
+import time
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import torch
+from torch import Tensor
+
+from mixttt_pl.files import check_version
+from mixttt_pl.models.checkpoint import read_tensors, write_tensors
+
+FORMAT_VERSION = 1
+SAVE_SECONDS = 3.0
+
+# Named tables, each a dictionary of equally long columns, and "unreadable": the message for each such position.
+Piece = dict[str, dict[Any, Any]]
+
+
+class Journal:
+    """A folder of pieces, and of the latest state of each stream.
+
+    A state's file also holds the piece that led to it, and is written first. State and predictions therefore agree
+    whenever the process dies.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.pieces: dict[str, Piece] = {path.stem: _read(path) for path in sorted(folder.glob("*.piece"))}
+        for path in folder.glob("*.state"):
+            stored = _read(path)
+            self.pieces[stored["name"]] = stored["piece"]
+        self._unsaved: list[Piece] = []
+        self._saved_at = time.monotonic()
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._saved_at >= SAVE_SECONDS
+
+    def add(self, piece: Piece) -> None:
+        self._unsaved.append(piece)
+
+    def save(self, stream: int, state: dict[str, Any] | None) -> None:
+        if self._unsaved:
+            name, piece = uuid4().hex, joined(self._unsaved)
+            if state is not None:
+                _write({"name": name, "piece": piece, "loop": state}, self.folder / f"{stream}.state")
+            _write(piece, self.folder / f"{name}.piece")
+            self.pieces[name], self._unsaved = piece, []
+        self._saved_at = time.monotonic()
+
+    def state(self, stream: int) -> dict[str, Any] | None:
+        path = self.folder / f"{stream}.state"
+        if not path.exists():
+            return None
+        stored = _read(path)
+        if not (own := self.folder / f"{stored['name']}.piece").exists():
+            _write(stored["piece"], own)  # The next state will take the place of its only copy.
+        return stored["loop"]
+
+
+def joined(pieces: list[Piece]) -> Piece:
+    whole: Piece = {}
+    for table in {table for piece in pieces for table in piece}:
+        parts = [piece[table] for piece in pieces if table in piece]
+        if table == "unreadable":
+            whole[table] = {position: message for part in parts for position, message in part.items()}
+        else:
+            whole[table] = {column: torch.cat([part[column] for part in parts]) for column in parts[0]}
+    return whole
+
+
+def finished_positions(piece: Piece) -> Tensor:
+    unreadable = torch.tensor(list(piece.get("unreadable", {})), dtype=torch.int64)
+    return torch.cat([piece["images"]["position"], unreadable]) if "images" in piece else unreadable
+
+
+def _write(content: dict[str, Any], path: Path) -> None:
+    write_tensors({"format_version": FORMAT_VERSION, "content": content}, path)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    stored = read_tensors(path)
+    check_version(stored, FORMAT_VERSION, path)
+    return stored["content"]

@@ -1,0 +1,109 @@
+"""A run's files: results.json, predictions.csv and diagnostics.npz."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.data.streams import ShiftData
+from mixttt_pl.files import replacing
+from mixttt_pl.results import metrics
+from mixttt_pl.results.folder import read_json, write_json
+from mixttt_pl.results.journal import Piece
+from mixttt_pl.results.text import csv_path, csv_text
+
+FORMAT_VERSION = 1
+RESULTS, PREDICTIONS, DIAGNOSTICS = "results.json", "predictions.csv", "diagnostics.npz"
+COLUMNS = ["shift", "severity", "index", "path", "label", "source_prediction", "prediction", "confidence"]
+WHOLE_NUMBERS = ("severity", "index", "label", "source_prediction", "prediction")
+ROW = np.dtype([("shift", "U32"), *((name, np.int64) for name in WHOLE_NUMBERS), ("confidence", np.float64)])
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    results: dict[str, Any]
+    rows: np.ndarray
+    """predictions.csv, as an array of ROW."""
+
+
+def write_run(folder: Path, outcome: Piece, data: ShiftData, classes: list[str], facts: dict[str, Any]) -> None:
+    """Writes results.json last, so that it marks a finished run. `facts` go into it; `data` of them, shift by shift."""
+    if "images" not in outcome:
+        raise ValueError(f"No image could be read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
+    images = outcome["images"]
+    positions = images["position"].numpy()
+    order = np.lexsort((data.index_of[positions], data.shift_of[positions]))
+    images = {name: column[order] for name, column in images.items()}
+    images["label"] = torch.from_numpy(data.label_of(images["position"].numpy()))
+    _write_predictions(folder / PREDICTIONS, images, data, classes)
+    if "paths" in outcome:
+        paths = {
+            name: column[outcome["paths"]["position"].argsort()].numpy() for name, column in outcome["paths"].items()
+        }
+        with replacing(folder / DIAGNOSTICS) as scratch, scratch.open("wb") as file:
+            np.savez(file, format_version=FORMAT_VERSION, label=data.label_of(paths.pop("position")), **paths)
+    shifts = [
+        {**described, **_measure(number, images, outcome, data)} for number, described in enumerate(facts["shifts"])
+    ]
+    content = {"format_version": FORMAT_VERSION, **facts, "shifts": shifts, "mean": metrics.overall(shifts)}
+    write_json(folder / RESULTS, content)
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    return read_json(folder / RESULTS, FORMAT_VERSION)
+
+
+def read_run(folder: Path) -> Run:
+    results, path = read_results(folder), folder / PREDICTIONS
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        try:
+            cells = [tuple(row[name] or UNLABELLED for name in ROW.names or ()) for row in csv.DictReader(file)]
+            rows = np.array(cells, ROW)
+            expected = sum(shift["count"] for shift in results["shifts"])
+        except (KeyError, ValueError, csv.Error) as error:
+            raise ValueError(f"{folder} holds files that are not as mixttt wrote them: {error}") from error
+    if len(rows) != expected:
+        raise ValueError(f"{path} has {len(rows)} rows, and {RESULTS} beside it counts {expected} images.")
+    return Run(folder, results, rows)
+
+
+def _measure(number: int, images: dict[str, Any], outcome: Piece, data: ShiftData) -> dict[str, Any]:
+    def of_shift(table: dict[str, Any]) -> dict[str, Any]:
+        mine = torch.from_numpy(data.shift_of[table["position"].numpy()] == number)
+        return {name: column[mine] for name, column in table.items() if name != "position"}
+
+    own = of_shift(images)
+    count, work = len(own["label"]), {name: column.sum().item() for name, column in of_shift(outcome["work"]).items()}
+    if data.options.stream == "mixed":  # A batch holds many shifts, so they share the time by their counts.
+        work["seconds"] = outcome["work"]["seconds"].sum().item() * count / len(images["label"])
+    unreadable = [
+        text for place, text in sorted(outcome.get("unreadable", {}).items()) if data.shift_of[place] == number
+    ]
+    sizes = of_shift(outcome["sizes"]) if "sizes" in outcome else {}
+    return {
+        "count": count,
+        **metrics.scores(own["label"], own["source_prediction"], own["prediction"], own["confidence"]),
+        "images_per_second": metrics.rate(count, work["seconds"]),
+        **work,
+        "sizes": {name: int(column[0]) for name, column in sizes.items() if len(column)},
+        "unreadable_count": len(unreadable),
+        "unreadable": unreadable,
+    }
+
+
+def _write_predictions(path: Path, images: dict[str, Any], data: ShiftData, classes: list[str]) -> None:
+    names = [csv_text(name) for name in classes]
+    columns = [images[name].tolist() for name in ("position", "label", "source_prediction", "prediction", "confidence")]
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow([*COLUMNS, "label_name", "prediction_name"])
+        for position, label, unadapted, prediction, confidence in zip(*columns, strict=True):
+            shift, index = data.shifts[data.shift_of[position]], int(data.index_of[position])
+            truth = ("", "") if label == UNLABELLED else (label, names[label])
+            where = [shift.name, shift.severity, index, csv_path(shift.images.path(index))]
+            writer.writerow([*where, truth[0], unadapted, prediction, f"{confidence:.6f}", truth[1], names[prediction]])

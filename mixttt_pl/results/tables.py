@@ -1,0 +1,81 @@
+"""One table, for the terminal, Markdown, LaTeX or CSV."""
+
+import csv
+import io
+from dataclasses import dataclass
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from mixttt_pl.results.text import csv_text, latex_text, markdown_text, printable
+
+Cell = str | int | float | None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Strings are always text. Floats show `digits` decimals, except in CSV, which has four."""
+
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+    note: str = ""
+    digits: int = 1
+
+    def shown(self) -> list[list[str]]:
+        return [[self._show(cell) for cell in row] for row in self.rows]
+
+    def textual(self) -> list[bool]:
+        """For each column, whether it holds words, which align left."""
+        return [any(isinstance(row[place], str) for row in self.rows) for place in range(len(self.header))]
+
+    def print(self) -> None:
+        table = RichTable(title=Text(printable(self.title)), box=box.SIMPLE, title_justify="left", pad_edge=False)
+        for name, textual in zip(self.header, self.textual(), strict=True):
+            table.add_column(Text(printable(name)), justify="left" if textual else "right", overflow="fold")
+        for row in self.shown():
+            table.add_row(*(Text(printable(cell)) for cell in row))
+        console = Console()
+        (console if console.is_terminal else Console(width=200)).print(table)
+
+    def markdown(self) -> str:
+        lines = [" | ".join(map(markdown_text, row)) for row in [self.header, *self.shown()]]
+        lines.insert(1, " | ".join("---" if textual else "--:" for textual in self.textual()))
+        body = "\n".join(f"| {line} |" for line in lines)
+        return f"## {markdown_text(self.title)}\n\n{markdown_text(self.note)}\n\n{body}\n"
+
+    def latex(self) -> str:
+        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in [self.header, *self.shown()])
+        columns = "".join("l" if textual else "r" for textual in self.textual())
+        lines = [r"\begin{table}", rf"\caption{{{latex_text(self.title)}}}", rf"\begin{{tabular}}{{{columns}}}"]
+        return "\n".join([*lines, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""])
+
+    def csv(self) -> str:
+        def stored(cell: Cell) -> Cell:
+            return csv_text(cell) if isinstance(cell, str) else round(cell, 4) if isinstance(cell, float) else cell
+
+        text = io.StringIO()
+        rows: list[Any] = [self.header, *self.rows]
+        csv.writer(text).writerows(map(stored, row) for row in rows)
+        return text.getvalue()
+
+    def _show(self, cell: Cell) -> str:
+        return "" if cell is None else f"{cell:.{self.digits}f}" if isinstance(cell, float) else str(cell)
+
+
+def run_table(results: dict[str, Any]) -> Table:
+    columns = {"count": "images", "source_error": "unadapted\nerror", "error": "error"}
+    columns |= {"calibration_error": "calib.\nerror", "fixed": "fixed", "broken": "broken"}
+    columns |= {"images_per_second": "images/s"}
+    columns = {key: name for key, name in columns.items() if results["mean"][key] is not None}
+    named = [(shift_name(shift["name"], shift["severity"]), shift) for shift in results["shifts"]]
+    named += [("mean", results["mean"])] if len(named) > 1 else []
+    rows = [[name, *(values[key] for key in columns)] for name, values in named]
+    return Table(f"{results['name']}, {results['precision']}", ["shift", *columns.values()], rows)
+
+
+def shift_name(name: str, severity: int) -> str:
+    return f"{name} {severity}" if severity else name

@@ -1,0 +1,29 @@
+"""Keeps names as text in spreadsheets, LaTeX, Markdown and terminals."""
+
+import re
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+
+
+def csv_text(text: str) -> str:
+    """An apostrophe before what a spreadsheet would take for a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
+
+
+def csv_path(path: str) -> str:
+    """The same guard in a form that still names the file."""
+    return f"./{path}" if csv_text(path) != path else path
+
+
+def latex_text(text: str) -> str:
+    return "".join(LATEX.get(c, f"\\{c}" if c in "&%$#_{}" else c) for c in printable(text))
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", printable(text))
+
+
+def printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
