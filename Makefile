@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/mixttt demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -4,7 +4,7 @@ import argparse
 import shlex
 from typing import Any
 
-from mixttt_pl.presets import find_config
+from mixttt_pl.presets import find_config, read_yaml
 
 
 def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
@@ -13,6 +13,8 @@ def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
     parser.add_argument("-c", "--config", action="append", default=[])
     found, rest = parser.parse_known_args(args[1:])
     paths = [find_config(name, kind) for name in found.config]
+    for path in paths:
+        read_yaml(path)  # The parser's own message would not name the file.
     return [args[0], *(f"--config={path}" for path in paths), *rest], [path.stem for path in paths]
 
 

@@ -36,7 +36,7 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
             super().error(message, ex)
-        self.exit(2, f"mixttt: error: {message}\n")
+        self.exit(2, f"mixttt: error: {' '.join(message.split())}\n")
 
 
 class Command(LightningCLI):
@@ -101,4 +101,4 @@ class Command(LightningCLI):
     def resolved_config(self) -> dict[str, Any]:
         """Every option, in the form that -c takes."""
         parser = self._parser(self.name)
-        return yaml.safe_load(parser.dump(self.options, skip_none=False)) | {"ckpt_path": self.checkpoint}
+        return yaml.safe_load(parser.dump(self.options, skip_unset=False)) | {"ckpt_path": self.checkpoint}

@@ -25,6 +25,7 @@ class MuonAdam(torch.optim.AdamW):
             for kernel in group["params"]:
                 if kernel.grad is None:
                     continue
+                self.state[kernel].setdefault("step", torch.tensor(0.0))  # Adam looks for it when it loads a state.
                 momentum = self.state[kernel].setdefault("momentum_buffer", torch.zeros_like(kernel))
                 momentum.mul_(0.9).add_(kernel.grad)
                 update = orthogonalise(kernel.grad.add(momentum, alpha=0.9).flatten(1))

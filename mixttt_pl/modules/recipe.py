@@ -26,7 +26,7 @@ class Recipe:
         auxiliary_share: The share of each batch that the auxiliary head sees.
         class_weight: The weight of the classification loss.
         auxiliary_weight: The weight of the auxiliary loss.
-        freeze_encoder: Train only the classifier and the auxiliary head.
+        freeze_encoder: Train only the classifier and the auxiliary head; with class_weight 0, only the head.
     """
 
     optimizer: Literal["sgd", "adamw", "muon"] = "muon"

@@ -31,6 +31,8 @@ class SourceModule(LightningModule):
         self.accuracy = MulticlassAccuracy(max(classes, 2), average="micro")
         if recipe.freeze_encoder:
             network.encoder.requires_grad_(False).eval()
+            if not recipe.class_weight:
+                network.classifier.requires_grad_(False).eval()
 
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
         with region(self.device, ambient_dtype(self.device)):

@@ -13,7 +13,8 @@ from mixttt_pl.files import check_version, write_text
 
 FORMAT_VERSION = 1
 CLAIM = "run.json"
-OUTPUTS = ("config.yaml", "results.json", "predictions.csv", "tuned.yaml", "*.ckpt", "journal")
+WORK = ("results.json", "predictions.csv", "tuned.yaml", "trials.json", "*.ckpt", "journal/*")
+OUTPUTS = ("config.yaml", *WORK)
 
 
 def new_folder(parent: str, name: str) -> Path:
@@ -38,7 +39,13 @@ def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
             raise ValueError(f"{folder} already holds {', '.join(taken)}. Choose another --out.")
         else:
             write_json(path, {"format_version": FORMAT_VERSION, "identity": wanted})
-        yield
+        try:
+            yield
+        except BaseException:
+            if not any(file for pattern in WORK for file in folder.glob(pattern)):
+                for name in ("config.yaml", CLAIM):  # Nothing was done, so a corrected command may use the folder.
+                    (folder / name).unlink(missing_ok=True)
+            raise
 
 
 def differences(old: Any, new: Any, name: str = "") -> list[str]:

@@ -8,11 +8,12 @@ from scipy import stats
 from mixttt_pl.results.groups import Group
 
 RESAMPLES = 4000
+FEWEST_IMAGES = 10
 
 
 @dataclass(frozen=True)
 class Difference:
-    """In points of error, so below zero is better. Without two images there is no interval."""
+    """In points of error, so below zero is better. With under ten images there is no interval."""
 
     pairs: int
     images: int
@@ -35,7 +36,7 @@ def difference(wrong: np.ndarray, base_wrong: np.ndarray, image: np.ndarray) -> 
     _, cluster = np.unique(image, return_inverse=True)
     sums, counts = np.bincount(cluster, change), np.bincount(cluster)
     low = high = None
-    if len(counts) > 1:
+    if len(counts) >= FEWEST_IMAGES:
         interval = stats.bootstrap(
             (sums, counts),
             lambda sums, counts, axis: 100 * sums.sum(axis) / counts.sum(axis),

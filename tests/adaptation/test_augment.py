@@ -1,0 +1,43 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import pictures
+from torch.testing import assert_close
+from torchvision.transforms.v2.functional import adjust_hue
+
+from mixttt_pl.adaptation import augment
+from mixttt_pl.adaptation.draws import Draws
+
+
+def draws():
+    return Draws([(0,)], torch.device("cpu"))
+
+
+@pytest.mark.parametrize(("flip", "count"), [(True, 18), (False, 9)])
+def test_crop_gives_every_padded_window_and_nothing_else(flip, count):
+    image = pictures(1)
+    windows = [F.pad(image[0], [1] * 4)[:, r : r + 8, c : c + 8] for r in range(3) for c in range(3)]
+    windows += [window.flip(2) for window in windows] if flip else []
+    found = augment.crop(image.expand(400, -1, -1, -1), draws(), flip).unique(dim=0)
+    assert len(found) == count
+    assert torch.equal(found, torch.stack(windows).unique(dim=0))
+
+
+def test_hue_is_torchvisions():
+    images, turns = pictures(3, dtype=torch.float32), torch.tensor([-0.1, 0.03, 0.1])
+    expected = torch.stack([adjust_hue(image, turn.item()) for image, turn in zip(images, turns, strict=True)])
+    assert_close(augment.shift_hue(images, turns), expected, rtol=0, atol=1e-5)
+
+
+def test_resized_crops_span_a_fifth_to_all_of_the_area():
+    ramp = torch.linspace(0, 1, 64).expand(64, 64)
+    views = augment.resized_crop(torch.stack([ramp, ramp.T, ramp]).expand(500, -1, -1, -1), draws())
+    width, height = (views[:, channel].amax((1, 2)) - views[:, channel].amin((1, 2)) for channel in (0, 1))
+    assert 0.19 < (width * height).min() < 0.22 and (width * height).max() > 0.9
+    assert (width / height).min() > 0.73 and (width / height).max() < 1.36
+
+
+def test_simclr_makes_a_fifth_grey_and_stays_in_range():
+    views = augment.simclr(pictures(1000), draws())
+    assert (views[:, 0] == views[:, 1]).flatten(1).all(1).double().mean() == pytest.approx(0.2, abs=0.04)
+    assert views.min() >= 0 and views.max() <= 1

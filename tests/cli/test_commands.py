@@ -1,0 +1,95 @@
+"""The dispatcher, configs, demo, benchmark and tune."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import mixttt, refusal, results
+
+from mixttt_pl.cli import benchmark
+from mixttt_pl.methods import read_method
+from mixttt_pl.presets import presets
+
+SPECIFIED = "source norm ttt mixttt ttt_online mixttt_online tent mixtent tent_offline mixtent_offline tttpp mixtttpp"
+SPECIFIED += " ttt_fast mixttt_fast memo sar spectral spectral_online"
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "mixttt_pl", "--help"], capture_output=True)
+    assert done.returncode == 0 and b"benchmark" in done.stdout
+    assert b"mixttt_pl.cli" in done.stderr and b"torch" not in done.stderr
+
+
+@pytest.mark.parametrize("command", ["fit", "test", "tune", "benchmark"])
+def test_a_commands_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        mixttt(command, "--help")
+    assert "--out" in capsys.readouterr().out
+
+
+def test_configs(capsys):
+    mixttt("configs")
+    assert set(SPECIFIED.split()) <= set(capsys.readouterr().out.split())
+    mixttt("configs", "mixttt")
+    assert yaml.safe_load(capsys.readouterr().out)["method"]["steps"] == 10
+    assert "No preset" in refusal(capsys, "configs", "nothing")
+
+
+def test_demo(capsys):
+    mixttt("demo", "--out", "demo", "--limit", 6)
+    assert "Did it help?" in capsys.readouterr().out
+    assert all(results(Path("demo", name))["mean"]["count"] == 18 for name in ("mixttt", "mixtent", "mixtttpp"))
+    assert results(Path("demo/ttt"))["shifts"][0]["source_error"] < 50
+    assert Path("demo/report.html").exists()
+
+
+def test_a_second_benchmark_does_only_the_missing_cells(contrastive, photos, train, capsys):
+    rows = [{"config": name, "ckpt_path": str(contrastive)} for name in ("tent", "mixtent")]
+    data = {"images": str(photos), "source": str(train)}
+    Path("table.yaml").write_text(yaml.safe_dump({"methods": rows, "data": data, "shifts": ["fog"], "seeds": [0, 1]}))
+    command = ["benchmark", "-c", "table.yaml", "--out", "table"]
+    mixttt(*command)
+    capsys.readouterr()
+    mixttt(*command, "--shifts=[fog,snow]", "--seeds=[1]")
+    started = [line.split()[1] for line in capsys.readouterr().out.splitlines() if line.startswith("[")]
+    assert started == ["cells/tent/seed1/snow-5", "cells/mixtent/seed1/snow-5"]
+    assert Path("table/differences.csv").read_text().splitlines()[-1].startswith("mixtent,tent,")
+    assert "limit was None, is now 3" in refusal(capsys, *command, "--limit=3")
+
+
+@pytest.mark.parametrize("name", presets("benchmarks"))
+def test_each_benchmark_preset_runs(name, own, photos, train, monkeypatch):
+    """One cell of each row that sets anything of its own, on the tiny data and for at most two epochs."""
+    run, requests = benchmark._run, []
+
+    def shrunk(folder, request):
+        requests.append(request)
+        request = request | {"ckpt_path": str(own(request["name"])[3]), "trainer": {"logger": False}}
+        request["data"] |= {"images": str(photos), "source": str(train), "dataset": None}
+        request["method"] |= {
+            key: min(request["method"][key], 2) for key in ("epochs", "steps") if key in request["method"]
+        }
+        run(folder, request)
+
+    monkeypatch.setattr(benchmark, "_run", shrunk)
+    mixttt("benchmark", "-c", name, "--out", "table", "--shifts=[fog]", "--seeds=[0]", "--limit=2")
+    assert len(Path("table/cost.csv").read_text().splitlines()) == 1 + len(requests) > 2
+
+
+def test_tune_picks_the_best_trial_and_test_takes_it(rotation, train, own, capsys):
+    command = ["tune", "-c", "spectral", "--ckpt_path", rotation, "--data.source", train, "--method.steps=2"]
+    command += ["--method.lr=1000", "--search", "{lr: [0.0001, 1000.0], copies: [2]}"]
+    mixttt(*command, "--out", "tuned")
+    stored = json.loads(Path("tuned/trials.json").read_text())
+    assert {name.split()[0] for name in stored["data"]} == {"speckle_noise", "gaussian_blur", "spatter", "saturate"}
+    assert len(stored["trials"]) == 3
+    tuned = read_method("tuned/tuned.yaml")
+    assert (tuned.lr, tuned.steps, tuned.objective.copies) == (0.0001, 2, 2)
+    mixttt("test", *own("spectral")[2:], "-c", "tuned/tuned.yaml", "--out", "run")
+    assert results(Path("run"))["method"] == tuned.describe()
+    assert "may not see fog" in refusal(capsys, *command, "--data.shifts=fog")
+    assert "budget ended" in refusal(capsys, *command, "--minutes=0")
+    assert "Unknown setting rate" in refusal(capsys, *command, "--search", "{rate: [1]}")

@@ -1,0 +1,119 @@
+"""Made-up images in the real file formats."""
+
+import hashlib
+import pickle
+import tarfile
+
+import numpy as np
+import pytest
+from helpers import mixttt, predictions, refusal, results
+from PIL import Image
+from torchvision.datasets import CIFAR10
+
+from mixttt_pl.data import cifar_c
+from mixttt_pl.data.cifar import CIFAR10_CLASSES, cifar
+from mixttt_pl.data.corruptions.apply import corrupt
+from mixttt_pl.data.options import DataOptions
+from mixttt_pl.data.partners import read_partners
+from mixttt_pl.data.source import split_source
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)
+LABELS = [3, 8, 8, 0, 6, 6, 1, 9, 2, 4]
+TEST = ["test", "--ckpt_path", "cifar10_rotation", "--out", "run", "--trainer.accelerator=cpu"]
+
+
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    folder = tmp_path / "data" / "cifar-10-batches-py"
+    folder.mkdir(parents=True)
+
+    def write(name, content):
+        (folder / name).write_bytes(pickle.dumps(content))
+        return hashlib.md5((folder / name).read_bytes()).hexdigest()
+
+    for attribute, name, rows in [
+        ("train_list", "data_batch_1", PIXELS[10:]),
+        ("test_list", "test_batch", PIXELS[:10]),
+    ]:
+        checksum = write(name, {"data": rows.transpose(0, 3, 1, 2).reshape(10, -1), "labels": LABELS})
+        monkeypatch.setattr(CIFAR10, attribute, [[name, checksum]])
+    monkeypatch.setattr(
+        CIFAR10, "meta", CIFAR10.meta | {"md5": write("batches.meta", {"label_names": CIFAR10_CLASSES})}
+    )
+    return tmp_path / "data"
+
+
+def test_corrupt_writes_the_official_layout_and_test_reads_it(release):
+    mixttt("corrupt", "cifar10", "--corruptions", "contrast", "fog", "--workers", 1)
+    stored = np.load(release / "CIFAR-10-C" / "fog.npy")
+    assert (stored.shape, stored.dtype) == ((50, 32, 32, 3), np.uint8)
+    np.testing.assert_array_equal(stored[23], corrupt(PIXELS[3], "fog", 3, 0, 3))
+    assert np.load(release / "CIFAR-10-C" / "labels.npy").tolist() == LABELS * 5
+    images = cifar_c.cifar_c("cifar10", release, "fog", 3, CIFAR10_CLASSES, False)
+    assert isinstance(images.pixels, np.memmap) and np.array_equal(images.read(3), stored[23])
+    mixttt(*TEST, "--data.shifts", "[fog,clean]", "--data.severity", "[1,3]", "--data.limit", 4)
+    found = results(release.parent / "run")
+    assert [(s["name"], s["severity"], s["count"]) for s in found["shifts"]] == [
+        ("fog", 1, 4),
+        ("fog", 3, 4),
+        ("clean", 0, 4),
+    ]
+    assert found["corruptions"] == "generated"
+    assert [int(row["label"]) for row in predictions(release.parent / "run")] == LABELS[:4] * 3
+
+
+def test_corrupt_leaves_files_that_it_did_not_write(release, capsys):
+    (release / "CIFAR-10-C").mkdir()
+    (release / "CIFAR-10-C" / "fog.npy").write_text("official")
+    assert "did not write" in refusal(capsys, "corrupt", "cifar10")
+
+
+@pytest.mark.parametrize("sound", [True, False])
+def test_the_download_is_checked(tmp_path, monkeypatch, capsys, sound):
+    np.save("fog.npy", np.tile(PIXELS[:10], (5, 1, 1, 1)))
+    np.save("labels.npy", np.array(LABELS * 5))
+    with tarfile.open("served.tar", "w") as archive:
+        for name in ("fog.npy", "labels.npy"):
+            archive.add(name, f"CIFAR-10-C/{name}")
+    served = tmp_path / "served.tar"
+    monkeypatch.setitem(cifar_c.ARCHIVES, "cifar10", (served.as_uri(), hashlib.md5(served.read_bytes()).hexdigest()))
+    command = [*TEST, "--data.shifts=fog", "--data.download=true"]
+    if sound:
+        mixttt(*command)
+        assert results(tmp_path / "run")["corruptions"] == "official"
+    else:
+        served.write_text("<html>Too many requests</html>")
+        assert "fails its checksum" in refusal(capsys, *command)
+
+
+def test_missing_data_names_both_ways_to_get_it(capsys):
+    message = refusal(capsys, *TEST)
+    assert "mixttt corrupt cifar10" in message and "--data.download true" in message
+    message = refusal(capsys, *TEST, "--data.shifts=clean")
+    assert "unpack http" in message and "--data.download true" in message
+
+
+def test_held_out_images_are_the_last_and_never_partners(release):
+    options, record = DataOptions(dataset="cifar10", root=str(release)), {"holdout": 3, "source_count": 10}
+    _, held_out = split_source(options, 32, True, record)
+    np.testing.assert_array_equal([held_out.read(index) for index in range(len(held_out))], PIXELS[17:])
+    partners, _ = read_partners(options, 32, record, 100, 0)
+    np.testing.assert_array_equal(partners.permute(0, 2, 3, 1), PIXELS[10:17])
+
+
+def test_class_folders_stand_in_for_the_release_in_a_shuffled_order(tmp_path):
+    for number, pixels in enumerate(PIXELS):
+        (folder := tmp_path / "cifar100" / "test" / "ab"[number // 10]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    images = cifar("cifar100", tmp_path, False, False)
+    assert sorted(images.labels) == [0] * 10 + [1] * 10 != list(images.labels)
+    assert list(images.labels) == list(cifar("cifar100", tmp_path, False, False).labels)
+
+
+def test_cifar10_1_is_shuffled_before_the_limit(tmp_path):
+    np.save("cifar10.1_v6_data.npy", PIXELS)
+    np.save("cifar10.1_v6_labels.npy", np.repeat(np.arange(2, dtype=np.int32), 10))
+    mixttt(*TEST, "--data.dataset=cifar10.1", "--data.root=.", "--data.limit=8")
+    rows = predictions(tmp_path / "run")
+    assert {row["label"] for row in rows} == {"0", "1"}
+    assert all(int(row["label"]) == int(row["index"]) // 10 for row in rows)

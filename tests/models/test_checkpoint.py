@@ -1,0 +1,74 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import pictures
+
+from mixttt_pl import load
+from mixttt_pl.models.checkpoint import fingerprint
+from mixttt_pl.presets import shipped_checkpoints
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def edited(path, target, **changes):
+    content = torch.load(path, weights_only=True)
+    content["hyper_parameters"] |= changes.pop("architecture", {})
+    torch.save(content | changes, target)
+    return target
+
+
+@pytest.mark.parametrize("name", ["cifar10_rotation", "cifar10_contrastive"])
+def test_a_bare_name_means_the_shipped_file(name, tmp_path):
+    (tmp_path / name).write_text("not this")
+    network = load(name)
+    assert fingerprint(network) == fingerprint(load(shipped_checkpoints()[name]))
+    assert network.architecture.classes[0] == "airplane" and not network.training
+
+
+def test_the_shipped_checkpoints_stay_under_15_mb():
+    assert 0 < sum(path.stat().st_size for path in shipped_checkpoints().values()) < 15e6
+
+
+def test_version_1_still_gives_its_logits():
+    LOGITS = [0, 0, 0]
+    logits = load(STORED / "v1" / "model.ckpt")(pictures(1, dtype=torch.float32))
+    assert logits[0].tolist() == pytest.approx(LOGITS, abs=1e-4)
+
+
+def test_a_checkpoint_cannot_run_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"format_version": 1, "extra": Payload()}, tmp_path / "bad.ckpt")
+    with pytest.raises(ValueError, match="could run code"):
+        load(tmp_path / "bad.ckpt")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"format_version": 2}, "Upgrade mixttt-pl"),
+        ({"architecture": {"class_path": "torch.nn.Identity"}}, "does not describe a network"),
+        ({"architecture": {"backbone": "torch.nn.Identity"}}, "Unknown backbone"),
+        ({"architecture": {"backbone": "timm/local-dir:model"}}, "is not available"),
+        ({"architecture": {"backbone": "resnet14"}}, "do not fit"),
+    ],
+)
+def test_refuses_a_checkpoint_that_it_cannot_rebuild(rotation, tmp_path, changes, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(edited(rotation, tmp_path / "edited.ckpt", **changes))
+
+
+def test_names_an_error_page_and_a_cut_download(rotation, tmp_path):
+    for content, cause in [
+        (b"<!DOCTYPE html>", "error page"),
+        (rotation.read_bytes()[:9000], "damaged"),
+        (b"", "damaged"),
+    ]:
+        (tmp_path / "got.ckpt").write_bytes(content)
+        with pytest.raises(ValueError, match=cause):
+            load(tmp_path / "got.ckpt")
