@@ -81,7 +81,7 @@ class Fit(Command):
         classes = data.training.classes
         if architecture.classes not in (None, classes):
             raise ValueError("fit takes the class names from the data: leave out --model.classes.")
-        network = build(replace(architecture, classes=classes, image_size=size), self.options.pretrained)
+        network = build(replace(architecture, classes=classes, image_size=size), self.options.pretrained and not donor)
         if donor is not None:
             start_from(network, donor)
         return SourceModule(network, self.settings.recipe, len(classes), self.seed), data

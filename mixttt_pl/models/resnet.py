@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -26,8 +27,15 @@ class PreActivationBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         residual = self.conv2(self.bn2(self.conv1(self.bn1(x).relu_())).relu_())
         if self.added:
-            x = F.pad(F.avg_pool2d(x, 2, ceil_mode=True), (0, 0, 0, 0, 0, self.added))
+            x = F.pad(self._halve(x), (0, 0, 0, 0, 0, self.added))
         return x + residual
+
+    def _halve(self, x: Tensor) -> Tensor:
+        """Averages 2 x 2 blocks. On a CPU, sums beat the pooling kernel in GroupNorm's channels-first layout."""
+        if x.is_cpu and isinstance(self.bn1, nn.GroupNorm) and x.shape[2] % 2 == x.shape[3] % 2 == 0:
+            rows = torch.add(*x.unflatten(2, (-1, 2)).unbind(3))
+            return torch.add(*rows.unflatten(3, (-1, 2)).unbind(4)) / 4
+        return F.avg_pool2d(x, 2, ceil_mode=True)
 
 
 class Bottleneck(nn.Module):

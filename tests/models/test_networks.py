@@ -33,6 +33,15 @@ def test_a_library_backbone_brings_its_normalisation_and_classes(backbone):
     assert network.architecture.mean[0] == (0.485 if "torchvision" in backbone else 0.5)
 
 
+@pytest.mark.parametrize(("norm", "side"), [("group", 8), ("group", 7), ("batch", 8)])
+def test_a_narrowing_shortcut_is_average_pooling_with_zero_channels_after(norm, side):
+    block = build(Architecture("resnet8", norm, classes=TEN)).encoder.layer2[0]
+    block.conv2.weight.data.zero_()
+    x = torch.rand(2, 16, side, side)
+    pooled = torch.nn.functional.avg_pool2d(x, 2, ceil_mode=True)
+    torch.testing.assert_close(block(x), torch.cat([pooled, 0 * pooled], 1))
+
+
 def test_starting_from_a_network_that_is_cut_elsewhere_keeps_its_predictions():
     donor, network = (build(Architecture("resnet8", "batch", head, classes=TEN)).eval() for head in (None, "rotation"))
     start_from(network, donor)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from mixttt_pl.adaptation.augment import take
@@ -96,7 +95,7 @@ class Spectral(Objective):
         images, targets, *test = views
         logits = precise(model(torch.cat([images, *test])))
         student, teacher = (logits[: len(images)] / self.temperature).log_softmax(1), targets / self.temperature
-        loss = self.temperature * F.kl_div(student, teacher.log_softmax(1), log_target=True, reduction="batchmean")
+        loss = self.temperature * (teacher.softmax(1) * (teacher.log_softmax(1) - student)).sum(1).mean()
         return loss + self.confidence * entropy(logits[len(images) :]).mean() if test else loss
 
     def _ring_mean(self, values: Tensor) -> Tensor:
