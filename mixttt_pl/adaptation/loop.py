@@ -99,7 +99,8 @@ class Loop:
     def unadapted(self, images: Tensor) -> Tensor:
         """The source model's logits, in the same precision."""
         with self._working(images) as own:
-            return self._model.run(classify, own).to(images.device)
+            parts = own.split(self.method.offline_batch_size if self.method.epochs else len(own))
+            return torch.cat([self._model.run(classify, part) for part in parts]).to(images.device)
 
     def mixed(self, images: Tensor) -> Tensor:
         """The images as a first step would mix them."""

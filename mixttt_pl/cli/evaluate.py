@@ -1,7 +1,6 @@
 """`mixttt validate`, `test` and `predict`."""
 
 import hashlib
-import shutil
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -28,6 +27,7 @@ from mixttt_pl.modules.progress import ImageProgress
 from mixttt_pl.results import board
 from mixttt_pl.results.environment import environment
 from mixttt_pl.results.folder import claim, new_folder
+from mixttt_pl.results.journal import FOLDER, discard
 from mixttt_pl.results.run import DIAGNOSTICS, RESULTS, read_results, write_run
 from mixttt_pl.results.tables import run_table
 from mixttt_pl.results.text import printable
@@ -68,10 +68,10 @@ class Evaluate(Command):
         with ExitStack() as stack:
             if self.trainer.is_global_zero:
                 stack.enter_context(claim(out, self._identity(facts)))
-            if not (out / RESULTS).exists():
+            if not (out / RESULTS).exists() or (out / FOLDER).exists():
                 self._run(out, data, facts)
             if self.trainer.is_global_zero:
-                shutil.rmtree(out / "journal", ignore_errors=True)
+                discard(out / FOLDER)
                 self._print(out)
 
     validate = predict = test

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import unicodedata
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,10 @@ class FolderImages(Images):
         return str(self.root / self.files[index])
 
     def digest(self) -> str:
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
         digest = hashlib.sha256()
         for file in self.files:
             digest.update(os.fsencode(file))

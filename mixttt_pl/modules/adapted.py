@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.results.journal import Journal, Piece, finished_positions, joined
+from mixttt_pl.results.journal import FOLDER, Journal, Piece, finished_positions, joined
 
 log = logging.getLogger(__name__)
 # Devices that have finished wait for the one with the longest stream.
@@ -40,7 +40,7 @@ class AdaptedModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         self._group = dist.new_group(backend="gloo", timeout=PATIENCE) if self.trainer.world_size > 1 else None
-        self.journal = Journal(Path(self.trainer.strategy.broadcast(str(self.out))) / "journal")
+        self.journal = Journal(Path(self.trainer.strategy.broadcast(str(self.out))) / FOLDER)
         for piece in self.journal.pieces.values():
             self.data.done[finished_positions(piece).numpy()] = True
         self.trainer.strategy.barrier()  # No device writes before all have read.

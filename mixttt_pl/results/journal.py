@@ -1,5 +1,6 @@
 """Keeps a run's finished work on disk, so that a second start repeats almost none of it."""
 
+import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from mixttt_pl.files import check_version
 from mixttt_pl.models.checkpoint import read_tensors, write_tensors
 
 FORMAT_VERSION = 1
+FOLDER = "journal"
 SAVE_SECONDS = 3.0
 
 # Named tables, each a dictionary of equally long columns, and "unreadable": the message for each such position.
@@ -58,6 +60,12 @@ class Journal:
         if not (own := self.folder / f"{stored['name']}.piece").exists():
             _write(stored["piece"], own)  # The next state will take the place of its only copy.
         return stored["loop"]
+
+
+def discard(folder: Path) -> None:
+    """Renames the journal before it deletes it, since half a journal would pass for an unfinished run."""
+    if folder.exists():
+        shutil.rmtree(folder.rename(folder.with_name(f".discarded-{uuid4().hex}")))
 
 
 def joined(pieces: list[Piece]) -> Piece:

@@ -62,3 +62,10 @@ def test_glass_only_copies_pixels_from_above_or_the_left():
     ramp = np.repeat(np.add.outer(np.arange(32), np.arange(32))[..., None] * 4, 3, 2).astype(np.uint8)
     moved = corrupt(ramp, "glass_blur", 1, 0, 0).astype(int) - ramp
     assert moved.max() == 0 and moved.min() <= -8
+
+
+def test_the_memory_layout_changes_no_pixel():
+    halves = np.random.default_rng(0).integers(0, 101, (50, 3, 16, 32), np.uint8)
+    for planar in np.concatenate([100 + halves, 100 - halves], 2):  # A whole mean puts values on the edge of truncation.
+        image = planar.transpose(1, 2, 0)
+        assert np.array_equal(corrupt(image, "contrast", 2, 0, 0), corrupt(image.copy(), "contrast", 2, 0, 0))

@@ -22,6 +22,7 @@ def corrupt(pixels: np.ndarray, name: str, severity: int, seed: int, index: int)
     """One H x W x 3 uint8 image, corrupted. The other arguments key its randomness."""
     arguments = (SMALL if min(pixels.shape[:2]) <= LARGEST_SMALL_SIDE else LARGE)[name][severity - 1]
     rng = np.random.default_rng([seed, ALL.index(name), severity, index])
+    pixels = np.ascontiguousarray(pixels)  # The layout sets the order of sums, and so a few truncated values.
     try:
         return to_bytes(FUNCTIONS[name](pixels / 255, rng, *arguments if isinstance(arguments, tuple) else [arguments]))
     except ModuleNotFoundError as error:
