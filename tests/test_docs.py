@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import timm
-from helpers import mixttt, predictions
+from helpers import mixttt, pictures, predictions
 
 ROOT = Path(__file__).parents[1]
 
@@ -43,3 +43,10 @@ def test_links_lead_somewhere():
             assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
                 anchor
             )
+
+
+def test_the_new_objective():
+    names = {"__name__": "builtins"}
+    exec(blocks("docs/development.md", "python")[0], names)
+    images = pictures(1, size=32)
+    assert (names["loop"](images) != names["loop"].unadapted(images)).any()

@@ -2,7 +2,7 @@
 #   mixttt test -c ttt_fast --ckpt_path cifar10_rotation --data.root data --data.limit 100
 method:
   objective: {class_path: Rotation, init_args: {copies: 8, balanced: true}}
-  steps: 2
+  steps: 3
   lr: 4.0e-3
   weights: encoder
   statistics: running
