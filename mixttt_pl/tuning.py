@@ -37,7 +37,7 @@ def search_space(method: Method, given: dict[str, Any] | None) -> dict[str, Base
             space[name], extremes = CategoricalDistribution(values), values
         elif isinstance(values, dict) and set(values) == {"low", "high"}:
             extremes = [float(values["low"]), float(values["high"])]
-            space[name] = FloatDistribution(*extremes, log=extremes[0] > 0)
+            space[name] = FloatDistribution(extremes[0], extremes[1], log=extremes[0] > 0)
         else:
             raise ValueError(f"In --search, {name} needs a list of choices or {{low: A, high: B}}, not {values!r}.")
         for value in extremes:

@@ -18,7 +18,7 @@ class BatchNorms:
         self.mode: Statistics = "source"
         self.buffer_names: list[str] = []
         for name, layer in model.named_modules():
-            if isinstance(layer, _BatchNorm) and layer.running_mean is not None:
+            if isinstance(layer, _BatchNorm) and layer.running_mean is not None and layer.running_var is not None:
                 self.buffer_names += [key for key, _ in layer.named_buffers(name, recurse=False)]
                 layer.register_forward_pre_hook(partial(self._choose, (layer.running_mean, layer.running_var)))
                 layer.register_forward_hook(partial(self._restore, (layer.running_mean, layer.running_var)))

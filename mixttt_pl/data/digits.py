@@ -17,4 +17,4 @@ def digits(train: bool) -> Images:
     rows = order[:-TEST_COUNT] if train else order[-TEST_COUNT:]
     small = (stored.images[rows] * 255 / 16).astype(np.uint8)
     pixels = [Image.fromarray(image).resize((SIZE, SIZE), Image.Resampling.BICUBIC).convert("RGB") for image in small]
-    return ArrayImages(np.stack(pixels), stored.target[rows], [str(digit) for digit in range(10)])
+    return ArrayImages(np.array(pixels), stored.target[rows], [str(digit) for digit in range(10)])

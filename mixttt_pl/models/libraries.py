@@ -19,9 +19,9 @@ def library_defaults(backbone: str) -> dict[str, Any]:
         transform = torchvision.models.get_model_weights(name)["DEFAULT"].transforms()
         size, mean, std, count, subset = transform.crop_size[0], transform.mean, transform.std, 1000, "imagenet-1k"
     else:
-        config = timm.get_pretrained_cfg(name)
+        config: Any = timm.get_pretrained_cfg(name)
         size, mean, std, count = config.input_size[1], config.mean, config.std, config.num_classes
-        subset = infer_imagenet_subset(config.to_dict())
+        subset = infer_imagenet_subset(config.to_dict()) or ""
     if subset:
         info = ImageNetInfo(subset)
         classes = [f"{wnid} {info.label_name_to_description(wnid)}" for wnid in info.label_names()]
@@ -35,8 +35,9 @@ def library_model(backbone: str, pretrained: bool, image_size: int) -> nn.Module
     try:
         if library == "torchvision":
             return torchvision.models.get_model(name, weights="DEFAULT" if pretrained else None)
-        config = timm.get_pretrained_cfg(name)
-        arguments = {"img_size": image_size} if config.fixed_input_size and image_size != config.input_size[1] else {}
+        config: Any = timm.get_pretrained_cfg(name)
+        resized = config.fixed_input_size and image_size != config.input_size[1]
+        arguments: dict[str, Any] = {"img_size": image_size} if resized else {}
         return timm.create_model(name, pretrained, num_classes=config.num_classes or 2, **arguments)
     except Exception as error:
         if not pretrained:

@@ -39,7 +39,7 @@ class AdaptedModule(LightningModule):
         self._stream: int | None = None
 
     def setup(self, stage: str) -> None:
-        self._group = dist.new_group(backend="gloo", timeout=PATIENCE) if self.trainer.world_size > 1 else None
+        self._group: Any = dist.new_group(backend="gloo", timeout=PATIENCE) if self.trainer.world_size > 1 else None
         self.journal = Journal(Path(self.trainer.strategy.broadcast(str(self.out))) / FOLDER)
         for piece in self.journal.pieces.values():
             self.data.done[finished_positions(piece).numpy()] = True

@@ -15,7 +15,11 @@ class MuonAdam(torch.optim.AdamW):
 
     def __init__(self, parameters: Iterable[nn.Parameter], lr: float, weight_decay: float) -> None:
         parameters = list(parameters)
-        kernels = {"params": [p for p in parameters if p.ndim == 4], "lr": lr, "weight_decay": weight_decay}
+        kernels: dict[str, Any] = {
+            "params": [p for p in parameters if p.ndim == 4],
+            "lr": lr,
+            "weight_decay": weight_decay,
+        }
         super().__init__([kernels, {"params": [p for p in parameters if p.ndim != 4]}], lr=lr / 4, weight_decay=0)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

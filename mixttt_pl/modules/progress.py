@@ -13,18 +13,18 @@ class ImageProgress(Callback):
     def __init__(self) -> None:
         self.bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
 
-    def on_test_start(self, trainer: Trainer, module: Any) -> None:
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
-            total = len(module.data.done)
-            task = self.bar.add_task("Adapting", total=total, completed=int(module.data.done.sum()))
+            total = len(pl_module.data.done)
+            task = self.bar.add_task("Adapting", total=total, completed=int(pl_module.data.done.sum()))
 
             def advance(images: int) -> None:
                 self.bar.advance(task, min(images * trainer.world_size, total - self.bar.tasks[0].completed))
 
-            module.advance = advance
+            pl_module.advance = advance
             self.bar.start()
 
-    def on_test_end(self, trainer: Trainer, *_: Any) -> None:
+    def on_test_end(self, trainer: Trainer, pl_module: Any, exception: BaseException | None = None) -> None:
         if trainer.is_global_zero:
             self.bar.stop()
 

@@ -1,5 +1,7 @@
 """Figures drawn from the report's tables."""
 
+from typing import Any
+
 from matplotlib.figure import Figure
 
 from mixttt_pl.results.tables import Table
@@ -9,10 +11,12 @@ def differences_figure(table: Table) -> Figure:
     figure = Figure((9, 1 + 0.3 * len(table.rows)), layout="constrained")
     axes = figure.subplots()
     colours = {"helped": "tab:green", "hurt": "tab:red"}
-    for place, (_, _, mean, low, high, verdict, *_) in enumerate(table.rows):
+    rows: list[Any] = table.rows
+    for place, (_, _, mean, low, high, verdict, *_) in enumerate(rows):
         colour = colours.get(str(verdict), "tab:grey")
         axes.plot([mean], [place], "o", color=colour)
-        axes.plot([low, high] if low is not None else [], [place, place] if low is not None else [], color=colour)
+        if low is not None:
+            axes.plot([low, high], [place, place], color=colour)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(table.rows)), [f"{row[0]} against {row[1]}" for row in table.rows], parse_math=False)
     axes.set(xlabel="Difference in error (points), with its 95% interval", ylim=(len(table.rows) - 0.5, -0.5))
@@ -23,7 +27,7 @@ def cost_figure(table: Table) -> Figure:
     figure = Figure((8, 4.5), layout="constrained")
     axes = figure.subplots()
     error, cost = table.header.index("error"), table.header.index("ms an image")
-    rows = [row for row in table.rows if row[error] is not None and row[cost]]
+    rows: list[Any] = [row for row in table.rows if row[error] is not None and row[cost]]
     markers = "osD^v<>PX*h"
     points = [
         axes.plot([row[cost]], [row[error]], markers[n % len(markers)], markersize=8)[0] for n, row in enumerate(rows)

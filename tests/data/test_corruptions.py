@@ -66,6 +66,6 @@ def test_glass_only_copies_pixels_from_above_or_the_left():
 
 def test_the_memory_layout_changes_no_pixel():
     halves = np.random.default_rng(0).integers(0, 101, (50, 3, 16, 32), np.uint8)
-    for planar in np.concatenate([100 + halves, 100 - halves], 2):  # A whole mean puts values on the edge of truncation.
+    for planar in np.concatenate([100 + halves, 100 - halves], 2):  # A whole mean puts values where truncation tips.
         image = planar.transpose(1, 2, 0)
         assert np.array_equal(corrupt(image, "contrast", 2, 0, 0), corrupt(image.copy(), "contrast", 2, 0, 0))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from helpers import pictures
 
-from mixttt_pl import load
+from mixttt_pl import adapt, load
 from mixttt_pl.models.checkpoint import fingerprint
 from mixttt_pl.presets import shipped_checkpoints
 
@@ -31,10 +31,13 @@ def test_the_shipped_checkpoints_stay_under_15_mb():
     assert 0 < sum(path.stat().st_size for path in shipped_checkpoints().values()) < 15e6
 
 
-def test_version_1_still_gives_its_logits():
-    LOGITS = [0, 0, 0]
-    logits = load(STORED / "v1" / "model.ckpt")(pictures(1, dtype=torch.float32))
-    assert logits[0].tolist() == pytest.approx(LOGITS, abs=1e-4)
+def test_version_1_still_gives_its_logits_and_continues_its_stream():
+    model, images = load(STORED / "v1" / "model.ckpt"), pictures(2, dtype=torch.float32)
+    assert model(images)[0].tolist() == pytest.approx([-0.13561, 0.17504, 0.01846], abs=1e-4)
+    adapter = adapt(model, "tent", lr=0.05)
+    adapter.restore(STORED / "v1" / "adapted.ckpt")
+    adapter(images)
+    assert adapter(images)[0].tolist() == pytest.approx([-1.34948, 0.67012, 0.17137], abs=1e-3)
 
 
 def test_a_checkpoint_cannot_run_code(tmp_path):

@@ -51,8 +51,8 @@ def augmix(images: Tensor, rng: Draws) -> Tensor:
     count = len(images)
     lengths = (1 + rng.integers(LONGEST_CHAIN, count, CHAINS)).tolist()
     kinds = rng.integers(len(OPERATIONS), count, CHAINS, LONGEST_CHAIN).tolist()
-    levels = rng.uniform(count, CHAINS, LONGEST_CHAIN, low=0.01, high=0.1)
-    levels = torch.where(rng.uniform(count, CHAINS, LONGEST_CHAIN) < 0.5, -levels, levels).tolist()
+    sizes = rng.uniform(count, CHAINS, LONGEST_CHAIN, low=0.01, high=0.1)
+    levels = torch.where(rng.uniform(count, CHAINS, LONGEST_CHAIN) < 0.5, -sizes, sizes).tolist()
     chains = []
     for row, pixels in enumerate((images * 255).round().clamp(0, 255).byte().cpu()):
         original = to_pil_image(pixels)
