@@ -3,7 +3,7 @@
 method:
   objective: {class_path: Spectral, init_args: {copies: 8}}
   steps: 3
-  lr: 1.5e-2
+  lr: 3.0e-3
   clip: 5
   depth: 0.66
   reset: sample

@@ -3,7 +3,7 @@
 method:
   objective: {class_path: Spectral, init_args: {copies: 32, window: 200}}
   every: 4
-  lr: 2.0e-3
+  lr: 1.2e-3
   momentum: 0.9
   clip: 5
   depth: 0.66

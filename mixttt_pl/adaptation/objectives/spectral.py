@@ -10,7 +10,6 @@ from mixttt_pl.adaptation.augment import take
 from mixttt_pl.adaptation.draws import Draws
 from mixttt_pl.adaptation.inputs import check_count, check_range
 from mixttt_pl.adaptation.objectives.base import Mix, Objective, Views, precise
-from mixttt_pl.adaptation.objectives.entropy import entropy
 from mixttt_pl.adaptation.pool import Pool
 
 
@@ -24,10 +23,6 @@ class Spectral(Objective):
         temperature: Softens both outputs.
         cutoff: The test image's excess power is added only above so many cycles an image.
         strength: How far the source images move towards the test spectrum. 0 leaves them unchanged.
-        colour: X
-        confidence: X
-        pooled: X
-        features: X
     """
 
     copies: int = 8
@@ -35,9 +30,6 @@ class Spectral(Objective):
     temperature: float = 4.0
     cutoff: float = 4.0
     strength: float = 1.0
-    colour: float = 0.0
-    confidence: float = 0.0
-    pooled: bool = False
 
     needs_source = True
 
@@ -78,25 +70,18 @@ class Spectral(Objective):
             source_power, test_power = self._source_power, power(torch.fft.fft2(recent)).mean(0)
         else:
             donors = images.repeat_interleave(self.copies, 0)
-            source_power = self._ring_mean(self._source_power[None] if self.pooled else power(source))
+            source_power = self._ring_mean(power(source))
             test_power = self._ring_mean(power(torch.fft.fft2(images))).repeat_interleave(self.copies, 0)
         ratio = (test_power + 1e-12) / (source_power + 1e-12)
         keep = torch.where(self._cycles == 0, 1, ratio.clamp(max=1).sqrt())
         add = torch.where(self._cycles > self.cutoff, (1 - 1 / ratio).clamp(min=0).sqrt(), 0)
         shifted = torch.fft.ifft2(keep * source + add * torch.fft.fft2(roll(donors, rng))).real
-        if self.colour:
-            shifted = shifted + self.colour * (donors - partners).mean((2, 3), keepdim=True)
-        views = mix(torch.lerp(partners, shifted, self.strength).clamp(0, 1))
-        if self.confidence:
-            return views, self._targets[rows], donors[: self.copies // 4] if self.window else images
-        return views, self._targets[rows]
+        return mix(torch.lerp(partners, shifted, self.strength).clamp(0, 1)), self._targets[rows]
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
-        images, targets, *test = views
-        logits = precise(model(torch.cat([images, *test])))
-        student, teacher = (logits[: len(images)] / self.temperature).log_softmax(1), targets / self.temperature
-        loss = self.temperature * (teacher.softmax(1) * (teacher.log_softmax(1) - student)).sum(1).mean()
-        return loss + self.confidence * entropy(logits[len(images) :]).mean() if test else loss
+        images, targets = views
+        student, teacher = ((logits / self.temperature).log_softmax(1) for logits in (precise(model(images)), targets))
+        return self.temperature * (teacher.exp() * (teacher - student)).sum(1).mean()
 
     def _ring_mean(self, values: Tensor) -> Tensor:
         """Each value of N x C x H x W spectra, replaced by the mean over its ring of equal frequency."""
