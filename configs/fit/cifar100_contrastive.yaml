@@ -1,5 +1,5 @@
 # ResNet-26 with BatchNorm and a projection head on CIFAR-100: a short recipe that one CPU core can run.
-#   mixttt fit -c cifar100_contrastive --data.root data
+#   mixttt fit -c cifar100_contrastive --data.root data --out checkpoints/cifar100_contrastive
 model: {backbone: resnet26, norm: batch, head: projection}
 recipe:
   {optimizer: muon, lr: 0.02, weight_decay: 0.05, schedule: linear, small_epochs: 9,

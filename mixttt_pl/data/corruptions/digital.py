@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 from scipy import ndimage
+from skimage.color import hsv2rgb, rgb2hsv  # The official checksums need its rounding.
 
 from mixttt_pl.data.corruptions.filters import to_bytes
 
@@ -46,8 +47,6 @@ def jpeg_compression(x: np.ndarray, rng: Generator, quality: int) -> np.ndarray:
 
 
 def _adjust_hsv(x: np.ndarray, channel: int, factor: float, offset: float) -> np.ndarray:
-    from skimage.color import hsv2rgb, rgb2hsv  # From the [corrupt] extra; the official checksums need its rounding.
-
     hsv = rgb2hsv(x)
     hsv[:, :, channel] = (hsv[:, :, channel] * factor + offset).clip(0, 1)
     return hsv2rgb(hsv)
