@@ -39,14 +39,17 @@ def region(device: torch.device, dtype: torch.dtype | None, batched: bool = Fals
 def cpu_has(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available():
         return False
-    kernels = torch.ops.mkldnn
-    return kernels._is_mkldnn_bf16_supported() if dtype == torch.bfloat16 else kernels._is_mkldnn_fp16_supported()
+    if dtype == torch.float16:
+        return torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    # oneDNN also claims bfloat16 on AVX-512 processors that lack it, and imitates it at a third of float32's speed.
+    imitated = torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported()
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and not imitated
 
 
 class _Casts(TorchFunctionMode):
     """Casts convolutions by hand, since autocast passes over them under `vmap`.
 
-    A CPU without 16-bit instructions runs them some 15 times slower than float32. There the operands and the result
+    A CPU without 16-bit instructions runs them 3 to 15 times slower than float32. There the operands and the result
     are rounded to 16 bits and the product is taken in float32, which is also how such instructions accumulate.
     """
 

@@ -37,8 +37,8 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
         classifier = linear
         if architecture.classes != defaults["classes"] and architecture.classes:
             classifier = nn.Linear(linear.in_features, len(architecture.classes))
-    channels_last = architecture.backbone in DEPTHS and architecture.norm == "batch"  # Faster; for GroupNorm, slower.
-    normalise = Normalise(architecture.mean or [], architecture.std or [], channels_last)
+    norm = architecture.norm if architecture.backbone in DEPTHS else None
+    normalise = Normalise(architecture.mean or [], architecture.std or [], norm)
     network = Network(nn.Sequential(OrderedDict([("normalise", normalise), *layers])), classifier, heads)
     network.architecture = architecture
     return network.train()

@@ -25,16 +25,21 @@ class Network(nn.Module):
 
 
 class Normalise(nn.Module):
+    """Also lays the images out in memory as suits a built-in ResNet with that `norm`."""
+
     mean: Tensor
     std: Tensor
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float], channels_last: bool = False) -> None:
+    def __init__(self, mean: Sequence[float], std: Sequence[float], norm: str | None = None) -> None:
         super().__init__()
-        self.channels_last = channels_last
+        self.norm = norm
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         images = (images - self.mean) / self.std
+        # Convolutions are faster with channels last and GroupNorm is slower: on a CPU, float32 gains, bfloat16 loses.
+        plain_cpu = images.is_cpu and not torch.is_autocast_enabled("cpu")
+        channels_last = self.norm == "batch" or (self.norm == "group" and plain_cpu)
         # By permutation, since `vmap` knows no memory formats.
-        return images.movedim(1, 3).contiguous().movedim(3, 1) if self.channels_last else images
+        return images.movedim(1, 3).contiguous().movedim(3, 1) if channels_last else images

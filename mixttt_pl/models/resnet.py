@@ -31,8 +31,8 @@ class PreActivationBlock(nn.Module):
         return x + residual
 
     def _halve(self, x: Tensor) -> Tensor:
-        """Averages 2 x 2 blocks. On a CPU, sums beat the pooling kernel in GroupNorm's channels-first layout."""
-        if x.is_cpu and isinstance(self.bn1, nn.GroupNorm) and x.shape[2] % 2 == x.shape[3] % 2 == 0:
+        """Averages 2 x 2 blocks. On a CPU, sums beat the pooling kernel unless the channels come last."""
+        if x.is_cpu and x.stride(1) > 1 and x.shape[2] % 2 == x.shape[3] % 2 == 0:
             rows = torch.add(*x.unflatten(2, (-1, 2)).unbind(3))
             return torch.add(*rows.unflatten(3, (-1, 2)).unbind(4)) / 4
         return F.avg_pool2d(x, 2, ceil_mode=True)

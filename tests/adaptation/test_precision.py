@@ -53,6 +53,17 @@ def test_batched_convolutions_run_in_low_precision_where_the_cpu_can(norm, stati
     assert seen == {(torch.bfloat16 if native else torch.float32, True)}
 
 
+@pytest.mark.parametrize(
+    ("avx512", "avx512_bf16", "native"), [(True, True, True), (True, False, False), (False, False, True)]
+)
+def test_onednn_is_not_believed_on_avx512_without_bfloat16(avx512, avx512_bf16, native, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: avx512_bf16)
+    assert precision.cpu_has.__wrapped__(torch.bfloat16) is native
+
+
 def test_small_float16_gradients_survive():
     class Faint(Entropy):
         def loss(self, model, *views):
