@@ -15,6 +15,7 @@ Adapt = Callable[[Tensor], Tensor]
 
 def plain_ttt(network: Network) -> Adapt:
     """TTT as its release goes about it: float32, a Pillow transform a copy, and the weights reloaded for each image."""
+    network.encoder.normalise.norm = None  # The release keeps PyTorch's default memory layout.
     stored, device = deepcopy(network.state_dict()), next(network.parameters()).device
     augment = transforms.Compose(
         [transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip(), transforms.ToTensor()]

@@ -3,6 +3,9 @@
 import hashlib
 import pickle
 import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
@@ -68,15 +71,27 @@ def test_corrupt_leaves_files_that_it_did_not_write(release, capsys):
     assert "did not write" in refusal(capsys, "corrupt", "cifar10")
 
 
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """The address at which tmp_path is served."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "log_message", lambda *_: None)
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as serving:
+        threading.Thread(target=serving.serve_forever).start()
+        yield f"http://127.0.0.1:{serving.server_port}"
+        serving.shutdown()
+
+
 @pytest.mark.parametrize("sound", [True, False])
-def test_the_download_is_checked(tmp_path, monkeypatch, capsys, sound):
+def test_the_download_is_checked(tmp_path, server, monkeypatch, capsys, sound):
     np.save("fog.npy", np.tile(PIXELS[:10], (5, 1, 1, 1)))
     np.save("labels.npy", np.array(LABELS * 5))
     with tarfile.open("served.tar", "w") as archive:
         for name in ("fog.npy", "labels.npy"):
             archive.add(name, f"CIFAR-10-C/{name}")
     served = tmp_path / "served.tar"
-    monkeypatch.setitem(cifar_c.ARCHIVES, "cifar10", (served.as_uri(), hashlib.md5(served.read_bytes()).hexdigest()))
+    md5 = hashlib.md5(served.read_bytes()).hexdigest()
+    monkeypatch.setitem(cifar_c.ARCHIVES, "cifar10", (f"{server}/served.tar", md5))
     command = [*TEST, "--data.shifts=fog", "--data.download=true"]
     if sound:
         mixttt(*command)
