@@ -73,12 +73,16 @@ def serve(case: Case, options: argparse.Namespace, pipe: Any) -> None:
 
 
 def product_rate(device: str, precision: str) -> float:
-    """The machine's best rate on a large matrix product, in operations a second."""
+    """The machine's best rate on a large matrix product, in operations a second.
+
+    It is also tried as a 1 x 1 convolution, whose library is much the faster on some CPUs.
+    """
     side, best = 2048 if device == "cpu" else 8192, 0.0
     matrix = torch.rand(side, side, device=device).to(PRECISIONS[precision] or torch.float32)
-    for _ in range(6):
+    pixels, kernel = matrix.view(1, 32, -1, side).permute(0, 3, 1, 2), matrix[:, :, None, None]
+    for product in [lambda: matrix @ matrix, lambda: torch.conv2d(pixels, kernel)] * 6:
         started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
+        product()[0, 0].sum().item()
         best = max(best, 2 * side**3 / (time.perf_counter() - started))
     return best
 

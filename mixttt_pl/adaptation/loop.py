@@ -17,7 +17,7 @@ from mixttt_pl.adaptation.draws import Draws
 from mixttt_pl.adaptation.episodes import Episodes
 from mixttt_pl.adaptation.guard import Guard
 from mixttt_pl.adaptation.inputs import check_count, check_images, checked_indices
-from mixttt_pl.adaptation.memory import Budget
+from mixttt_pl.adaptation.memory import Budget, keep_freed_memory
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.adaptation.objectives.base import Mix, full_precision, precise, unmixed
 from mixttt_pl.adaptation.pool import Pool
@@ -63,6 +63,7 @@ class Loop:
         self._objective = deepcopy(method.objective)
         self._prepared = False
         self._budget = Budget(self._model, method)
+        keep_freed_memory()
         self.diagnose = False
         """Whether per-sample methods also predict after every step, for `trace`."""
         self.trace = Trace()

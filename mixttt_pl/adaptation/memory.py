@@ -1,5 +1,6 @@
-"""How much work fits in memory at once."""
+"""The memory that steps need."""
 
+import torch
 from torch import Tensor
 
 from mixttt_pl.adaptation.inputs import check_memory
@@ -8,6 +9,14 @@ from mixttt_pl.adaptation.working import WorkingModel, activation_bytes
 
 ACCELERATOR_CHUNK = 64
 WEIGHT_COPIES = 4  # The weights, their gradient, and Adam's two moments.
+
+
+def keep_freed_memory() -> None:
+    """Saves a CPU step the page faults of getting its activations' memory back from the system.
+
+    glibc keeps twice as much free memory as the largest block that it has seen freed, among those below 32 MiB.
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 class Budget:
