@@ -4,18 +4,20 @@ import argparse
 import shlex
 from typing import Any
 
+import yaml
+
 from mixttt_pl.presets import find_config, read_yaml
 
 
 def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
-    """Turns each -c into a path and moves it before the flags, which therefore win. Also gives the configs' names."""
+    """Reads each -c and moves it before the flags, which therefore win. Also gives the configs' names."""
     parser = argparse.ArgumentParser(prog=f"mixttt {args[0]}", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config", action="append", default=[])
     found, rest = parser.parse_known_args(args[1:])
     paths = [find_config(name, kind) for name in found.config]
-    for path in paths:
-        read_yaml(path)  # The parser's own message would not name the file.
-    return [args[0], *(f"--config={path}" for path in paths), *rest], [path.stem for path in paths]
+    # Given a path, the parser would decode by the locale, and its message for a slip would not name the file.
+    configs = [f"--config={yaml.safe_dump(read_yaml(path), sort_keys=False)}" for path in paths]
+    return [args[0], *configs, *rest], [path.stem for path in paths]
 
 
 def command_line(*words: Any, program: str = "mixttt") -> str:

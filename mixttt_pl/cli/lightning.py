@@ -33,6 +33,14 @@ SHORT_PRECISIONS = {"16": "16-mixed", "bf16": "bf16-mixed", "32": "32-true", "64
 
 
 class Parser(LightningArgumentParser):
+    def parse_args(self, *args: Any, **kwargs: Any) -> Any:
+        """Also refuses `name:` without a value where null has no meaning, which jsonargparse lets through."""
+        options = super().parse_args(*args, **kwargs)
+        for name, default in self.get_defaults().items():
+            if default is not None and options.get(name, default) is None and not name.startswith("trainer."):
+                self.error(f"{name} is empty. Give it a value, or leave it out to get {default!r}.")
+        return options
+
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
             super().error(message, ex)

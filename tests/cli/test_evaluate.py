@@ -1,6 +1,9 @@
 """validate, test and predict."""
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +76,30 @@ def test_yaml_as_editors_save_it(own):
     mixttt("test", *own("tent"), "-c", "my rate.yaml", "--out", RUN)
     assert (results(RUN)["method"]["lr"], results(RUN)["method"]["optimizer"]) == (0.002, "adam")
     assert adapt(torch.nn.Linear(1, 1), "my rate.yaml").method.lr == 0.002
+
+
+def test_yaml_is_utf8_in_any_locale(own):
+    Path("named.yaml").write_bytes("name: grün\n".encode())
+    command = [sys.executable, "-m", "mixttt_pl", "test", *map(str, own("tent")), "-c", "named.yaml", "--out", RUN]
+    ascii_locale = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "PYTHONIOENCODING": "utf-8"}
+    subprocess.run(command, env=os.environ | ascii_locale, check=True)
+    assert results(RUN)["name"] == "grün"
+
+
+@pytest.mark.parametrize("command", ["test", "tune"])
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("data: {root: }", "data.root"),
+        ("method: {lr: }", "method.lr"),
+        ("seed_everything:", "seed_everything"),
+        ("method: {mixup: {test_weight: }}", "test_weight"),
+        ("method: {objective: {class_path: Rotation, init_args: {copies: }}}", "copies"),
+    ],
+)
+def test_an_option_left_empty_is_named(command, text, name, rotation, capsys):
+    Path("empty.yaml").write_text(text)
+    assert name in refusal(capsys, command, "-c", "mixttt", "-c", "empty.yaml", "--ckpt_path", rotation)
 
 
 def test_a_stream_resets_at_each_shift_unless_it_is_continual(own):
