@@ -1,4 +1,4 @@
-"""The baseline without gradients: one prediction from several views."""
+"""One prediction from several views."""
 
 import math
 from collections.abc import Callable

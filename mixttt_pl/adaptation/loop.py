@@ -1,7 +1,7 @@
 """The test-time loop."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
@@ -174,7 +174,7 @@ class Loop:
         def predict(rows: Tensor) -> Tensor:
             return torch.cat([episode.predict(part) for part in rows.split(1 if alone else len(rows))])
 
-        return averaged_logits(predict, images, self.method.average, partial(self._draws, keys, VIEWS))
+        return self._averaged(predict, images, keys)
 
     def _per_sample(self, images: Tensor, keys: list[int]) -> Tensor:
         wanted, logits = list(range(len(images))), {}
@@ -272,7 +272,10 @@ class Loop:
                 path.append((*episodes.predict(images, classify_with_features), episodes.drift()))
         if diagnosed:
             self.trace.paths.append(tuple(torch.stack(values, 1) for values in zip(*path, strict=True)))  # type: ignore[arg-type]
-        return episodes.predict(images) if predict and logits is None else logits
+        return self._averaged(episodes.predict, images, keys) if predict and logits is None else logits
+
+    def _averaged(self, predict: Callable[[Tensor], Tensor], images: Tensor, keys: list[int]) -> Tensor:
+        return averaged_logits(predict, images, self.method.average, partial(self._draws, keys, VIEWS))
 
     def _mixer(self, keys: list[int], step: int) -> Mix:
         if self.method.mixup is None or self._pool is None:

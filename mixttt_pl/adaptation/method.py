@@ -33,7 +33,7 @@ class Method:
         offline_batch_size: Images in a batch of those passes.
         guard: With reset never, return to the source weights when the predictions collapse to a few classes.
         skip_above: With reset sample, leave unadapted the images that the model predicts with this confidence.
-        average: Average the predictions for so many crops and flips. Not for a method with an objective.
+        average: Average the predictions for so many crops and flips, alone or after a per-sample method's steps.
         pool_size: The most source images to keep.
         chunk: Per-sample episodes computed side by side. By default 1 on a CPU, and up to 64 elsewhere.
         memory_limit: Refuse a chunk or batch that is estimated to need more GiB than this.
@@ -80,7 +80,9 @@ class Method:
         task = self.objective
         faults = {
             "mixup and epochs need an objective: choose a method with -c": not task and (self.mixup or self.epochs),
-            "average is for a method without an objective": task and self.average > 1,
+            "average with an objective needs reset: sample and predict: after": (
+                task and self.average > 1 and (self.reset, self.predict) != ("sample", "after")
+            ),
             "every and guard need reset: never, and no epochs": (self.every or self.guard) and not self.online,
             "every above 1 needs predict: before": (self.every or 1) > 1 and self.predict == "after",
             "skip_above needs reset: sample": self.skip_above is not None and self.reset != "sample",

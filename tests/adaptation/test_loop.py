@@ -176,6 +176,22 @@ def test_confident_images_are_skipped():
     assert_close(logits, expected.detach(), **CLOSE)
 
 
+@pytest.mark.parametrize("chunk", [1, 3])
+def test_views_are_averaged_under_each_images_own_adapted_weights(chunk):
+    model, images, expected = tiny(), pictures(3), []
+    for index, image in enumerate(images.split(1)):
+        stream, adapted = adapt(model, "ttt", lr=0.1, steps=2, reset="never"), deepcopy(model)
+        stream(image, [index])
+        adapted.load_state_dict({**model.state_dict(), **stream.adapted_weights()})
+        expected.append(adapt(adapted, "average", average=4)(image, [index]))
+    assert_close(adapt(model, "ttt", lr=0.1, steps=2, average=4, chunk=chunk)(images), torch.cat(expected), **CLOSE)
+
+
+def test_a_stream_cannot_average_views():
+    with pytest.raises(ValueError, match="average with an objective needs"):
+        adapt(tiny(), "tent", average=2)
+
+
 def test_average_of_two_is_the_mean_with_the_mirror_image():
     model, images = tiny(), pictures(3)
     expected = (model(images).softmax(1) + model(images.flip(3)).softmax(1)).detach() / 2
