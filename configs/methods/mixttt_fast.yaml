@@ -7,4 +7,5 @@ method:
   weights: encoder
   statistics: running
   reset: sample
+  average: 2
   mixup: {test_weight: [0.7, 1.0]}

@@ -20,7 +20,7 @@ PLAN = {
     "digits_rotation": {
         ("ttt", "mixttt"): [*FEW_COPIES, "--method.steps=3"],
         ("ttt_online", "mixttt_online"): FEW_COPIES,
-        ("spectral",): [],
+        ("spectral",): ["--method.average=1"],
     },
     "digits_contrastive": {
         ("norm", "tent", "mixtent"): ["--data.batch_size=25"],
