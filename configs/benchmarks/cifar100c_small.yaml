@@ -3,18 +3,18 @@
 #   mixttt benchmark -c cifar100c_small --root data --out runs/cifar100c_small
 trainer: {precision: bf16-mixed}
 methods:
-  - {config: source, ckpt_path: checkpoints/cifar100_contrastive/model.ckpt, data: {limit: 2000}}
-  - {config: norm, ckpt_path: checkpoints/cifar100_contrastive/model.ckpt, data: {limit: 2000}}
+  - {config: source, ckpt_path: cifar100_contrastive, data: {limit: 2000}}
+  - {config: norm, ckpt_path: cifar100_contrastive, data: {limit: 2000}}
   - config: ttt
     ckpt_path: checkpoints/cifar100_rotation/model.ckpt
     method: &ttt {lr: 1.0e-4, steps: 5}
     data: {limit: 200}
   - {config: mixttt, ckpt_path: checkpoints/cifar100_rotation/model.ckpt, method: *ttt, data: {limit: 200}}
-  - {config: tent_offline, ckpt_path: checkpoints/cifar100_contrastive/model.ckpt, data: {limit: 2000}}
-  - {config: mixtent_offline, ckpt_path: checkpoints/cifar100_contrastive/model.ckpt, data: {limit: 2000}}
+  - {config: tent_offline, ckpt_path: cifar100_contrastive, data: {limit: 2000}}
+  - {config: mixtent_offline, ckpt_path: cifar100_contrastive, data: {limit: 2000}}
   - config: tttpp
-    ckpt_path: checkpoints/cifar100_contrastive/model.ckpt
+    ckpt_path: cifar100_contrastive
     method: &tttpp
       {lr: 1.0e-4, objective: {init_args: {feature_scale: 5.0, projection_scale: 20.0, queue: 2048}}}
     data: {limit: 2000}
-  - {config: mixtttpp, ckpt_path: checkpoints/cifar100_contrastive/model.ckpt, method: *tttpp, data: {limit: 2000}}
+  - {config: mixtttpp, ckpt_path: cifar100_contrastive, method: *tttpp, data: {limit: 2000}}

@@ -171,6 +171,17 @@ def test_spectral_views_gain_the_test_images_noise_on_any_shape(window):
     assert not torch.equal(views[0], views[1])
 
 
+@pytest.mark.parametrize(("margin", "contrast", "moved"), [(5, 1, False), (0, 1, True), (5, 0.25, True)])
+def test_the_margin_tells_a_shift_from_the_chance_of_a_sample(margin, contrast, moved):
+    images = torch.randint(256, (600, 3, 8, 8), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    stream, views = 0.5 + (images[100:].double() / 255 - 0.5) * contrast, []
+    for strength in (0, 1):
+        objective = prepared(Spectral(window=500, margin=margin, strength=strength), flat_model(), images[:100])
+        objective.observe(stream)
+        views.append(objective.views(stream, unmixed, draws())[0])
+    assert ((views[0] - views[1]).abs().max() > 1e-6) == moved
+
+
 def test_spectral_loss_is_the_softened_divergence_from_the_clean_outputs():
     model = tiny()
     objective = prepared(Spectral(copies=3, temperature=4), model, pool(1))

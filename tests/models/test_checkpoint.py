@@ -19,12 +19,15 @@ def edited(path, target, **changes):
     return target
 
 
-@pytest.mark.parametrize("name", ["cifar10_rotation", "cifar10_contrastive"])
-def test_a_bare_name_means_the_shipped_file(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [("cifar10_rotation", "airplane"), ("cifar10_contrastive", "airplane"), ("cifar100_contrastive", "apple")],
+)
+def test_a_bare_name_means_the_shipped_file(name, first, tmp_path):
     (tmp_path / name).write_text("not this")
     network = load(name)
     assert fingerprint(network) == fingerprint(load(shipped_checkpoints()[name]))
-    assert network.architecture.classes[0] == "airplane" and not network.training
+    assert network.architecture.classes[0] == first and not network.training
 
 
 def test_the_shipped_checkpoints_stay_under_15_mb():

@@ -23,6 +23,7 @@ class Spectral(Objective):
         temperature: Softens both outputs.
         cutoff: The test image's excess power is added only above so many cycles an image.
         strength: How far the source images move towards the test spectrum. 0 leaves them unchanged.
+        margin: With a window, a spectrum within so many standard errors (RMS) of the source's counts as unshifted.
     """
 
     copies: int = 8
@@ -30,6 +31,7 @@ class Spectral(Objective):
     temperature: float = 4.0
     cutoff: float = 4.0
     strength: float = 1.0
+    margin: float = 0.0
 
     needs_source = True
 
@@ -37,7 +39,7 @@ class Spectral(Objective):
         check_count("copies", self.copies)
         check_count("window", self.window, 0)
         check_range("temperature", self.temperature, 1e-3)
-        for name in ("cutoff", "strength"):
+        for name in ("cutoff", "strength", "margin"):
             check_range(name, getattr(self, name), 0)
         self.batchable = not self.window  # type: ignore[misc]
 
@@ -48,7 +50,10 @@ class Spectral(Objective):
         self._pool = pool
         with torch.no_grad():
             self._targets = torch.cat([precise(model(images)) for images in pool.batches()])
-        self._source_power = sum(power(torch.fft.fft2(images)).sum(0) for images in pool.batches()) / len(pool)
+        powers = (power(torch.fft.fft2(images)) for images in pool.batches())
+        sums = [torch.stack([each.sum(0), each.square().sum(0)]) for each in powers]
+        mean, square = torch.stack(sums).sum(0) / len(pool)
+        self._source_power, self._source_spread = mean, (square - mean.square()).clamp(min=0).sqrt()
         height, width = pool.images.shape[2:]
         rows, columns = (torch.fft.fftfreq(side, device=pool.images.device) for side in (height, width))
         self._cycles = min(height, width) * torch.hypot(rows[:, None], columns)
@@ -68,6 +73,9 @@ class Spectral(Objective):
             recent = self.memory["recent"].to(images.dtype) / 255
             donors = recent[rng.integers(len(recent), len(rows))]
             source_power, test_power = self._source_power, power(torch.fft.fft2(recent)).mean(0)
+            chance = self._source_spread * (1 / len(recent) + 1 / len(self._pool)) ** 0.5 + 1e-12
+            distance = ((test_power - source_power) / chance).square().mean().sqrt()
+            test_power = torch.where(distance < self.margin, source_power, test_power)
         else:
             donors = images.repeat_interleave(self.copies, 0)
             source_power = self._ring_mean(power(source))
