@@ -1,15 +1,14 @@
 # The paper's Table 2 for a CPU: ResNet-26 on part of CIFAR-100-C.
-# First run the commands of the fit presets cifar100_rotation and cifar100_contrastive.
 #   mixttt benchmark -c cifar100c_small --root data --out runs/cifar100c_small
 trainer: {precision: bf16-mixed}
 methods:
   - {config: source, ckpt_path: cifar100_contrastive, data: {limit: 2000}}
   - {config: norm, ckpt_path: cifar100_contrastive, data: {limit: 2000}}
   - config: ttt
-    ckpt_path: checkpoints/cifar100_rotation/model.ckpt
+    ckpt_path: cifar100_rotation
     method: &ttt {lr: 1.0e-4, steps: 5}
     data: {limit: 200}
-  - {config: mixttt, ckpt_path: checkpoints/cifar100_rotation/model.ckpt, method: *ttt, data: {limit: 200}}
+  - {config: mixttt, ckpt_path: cifar100_rotation, method: *ttt, data: {limit: 200}}
   - {config: tent_offline, ckpt_path: cifar100_contrastive, data: {limit: 2000}}
   - {config: mixtent_offline, ckpt_path: cifar100_contrastive, data: {limit: 2000}}
   - config: tttpp

@@ -55,7 +55,8 @@ def main(args: list[str]) -> None:
         if not _finished(folder, request):
             print(f"[{number}/{len(cells)}] {folder.relative_to(out)}", flush=True)
             _run(folder, request)
-    show(read_groups(list(cells)), out, options.against)
+    against = [name for name in options.against if not options.only or name in options.only]
+    show(read_groups(list(cells)), out, against)
 
 
 def _parser() -> ArgumentParser:

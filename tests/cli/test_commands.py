@@ -58,6 +58,11 @@ def test_a_second_benchmark_does_only_the_missing_cells(contrastive, photos, tra
     assert started == ["cells/tent/seed1/snow-5", "cells/mixtent/seed1/snow-5"]
     assert Path("table/differences.csv").read_text().splitlines()[-1].startswith("mixtent,tent,")
     assert "limit was None, is now 3" in refusal(capsys, *command, "--limit=3")
+    mixttt(*command, "--against=[tent]", "--only=[mixtent]")
+    assert [row.split(",")[0] for row in Path("table/differences.csv").read_text().splitlines()] == [
+        "method",
+        "mixtent",
+    ]
 
 
 @pytest.mark.parametrize("name", presets("benchmarks"))

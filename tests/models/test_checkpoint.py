@@ -21,7 +21,12 @@ def edited(path, target, **changes):
 
 @pytest.mark.parametrize(
     ("name", "first"),
-    [("cifar10_rotation", "airplane"), ("cifar10_contrastive", "airplane"), ("cifar100_contrastive", "apple")],
+    [
+        ("cifar10_rotation", "airplane"),
+        ("cifar10_contrastive", "airplane"),
+        ("cifar100_rotation", "apple"),
+        ("cifar100_contrastive", "apple"),
+    ],
 )
 def test_a_bare_name_means_the_shipped_file(name, first, tmp_path):
     (tmp_path / name).write_text("not this")
