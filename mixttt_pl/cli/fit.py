@@ -22,6 +22,7 @@ from mixttt_pl.models.transfer import start_from
 from mixttt_pl.modules.recipe import Recipe
 from mixttt_pl.modules.source import SourceModule
 from mixttt_pl.presets import find_checkpoint
+from mixttt_pl.results import board
 from mixttt_pl.results.folder import claim, new_folder
 
 # The Trainer flags that change the weights. Others may differ when a run resumes.
@@ -56,12 +57,11 @@ class Fit(Command):
             if self.trainer.is_global_zero:
                 stack.enter_context(claim(out, self._identity(config, data)))
                 write_text(out / "config.yaml", yaml.safe_dump(config))
-                if self.trainer.logger:
-                    self.trainer.logger.log_hyperparams({key: config[key] for key in ("model", "recipe", "data")})
             if not final.exists():
                 self.trainer.fit(module, datamodule=data, ckpt_path=self._resume_point(out), weights_only=True)
                 if self.trainer.is_global_zero:
                     checkpoint.save(module.network, final, **data.record())
+                    self._log_settings(config)
         if self.trainer.is_global_zero:
             self._print_next(final, data)
 
@@ -102,6 +102,13 @@ class Fit(Command):
         if "optimizer_states" not in checkpoint.read(path):
             raise ValueError(f"{path} holds weights alone, so training cannot resume. Start from it with --init_from.")
         return path
+
+    def _log_settings(self, config: dict[str, Any]) -> None:
+        settings = {key: config[key] for key in ("model", "recipe", "data")}
+        scores = {f"final/{name}": float(value) for name, value in self.trainer.progress_bar_metrics.items()}
+        for logger in self.trainer.loggers:
+            board.log_settings(logger, settings, scores)
+            logger.finalize("success")
 
     def _print_next(self, final: Path, data: SourceData) -> None:
         options, network = asdict(data.options), checkpoint.load(final)

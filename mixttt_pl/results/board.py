@@ -20,11 +20,7 @@ def log_run(logger: Logger, results: dict[str, Any], outcome: Piece, shift_of: n
         return {f"{name}/{where}": values[name] for name in names if values[name] is not None}
 
     settings = {key: results[key] for key in ("name", "seed", "precision", "stream", "batch_size", "method")}
-    if isinstance(logger, TensorBoardLogger):
-        logger.log_hyperparams(settings, scores(results["mean"], "mean"))
-    else:
-        logger.log_hyperparams(settings)
-        logger.log_metrics(scores(results["mean"], "mean"), 0)
+    log_settings(logger, settings, scores(results["mean"], "mean"))
     steps = outcome["steps"]
     for number, shift in enumerate(results["shifts"]):
         where = f"{shift['name']}_{shift['severity']}"
@@ -32,6 +28,15 @@ def log_run(logger: Logger, results: dict[str, Any], outcome: Piece, shift_of: n
         mine = torch.from_numpy(shift_of[steps["position"].numpy()] == number)
         for step, loss, drift in mean_by_step(steps["values"][mine]).tolist():
             logger.log_metrics({f"auxiliary_loss/{where}": loss, f"weight_drift/{where}": drift}, int(step))
+
+
+def log_settings(logger: Logger, settings: dict[str, Any], scores: dict[str, float]) -> None:
+    """TensorBoard lists a run's settings only if they come with scores."""
+    if isinstance(logger, TensorBoardLogger):
+        logger.log_hyperparams(settings, scores)
+    else:
+        logger.log_hyperparams(settings)
+        logger.log_metrics(scores, 0)
 
 
 def mean_by_step(values: Tensor) -> Tensor:

@@ -47,6 +47,8 @@ def test_learns_and_prints_a_command_that_works(small, photos, capsys):
     assert load("my model/model.ckpt").architecture.classes == CLASSES
     events = EventAccumulator("my model/tensorboard").Reload()
     assert len(events.Scalars("held_out/error")) == 3 and events.Scalars("train/auxiliary_loss")
+    assert events.Scalars("final/held_out/error")[0].value == events.Scalars("held_out/error")[-1].value
+    assert b"recipe/lr" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
 
 
 def test_resumes_to_the_weights_of_an_unbroken_run(small, monkeypatch, capsys):
