@@ -89,14 +89,14 @@ def product_rate(device: str, precision: str) -> float:
 
 def measure(cases: list[Case], options: argparse.Namespace, rates: dict[str, float]) -> list[list[Any]]:
     """The first case is the baseline of the rest."""
-    context, pipes, operations = multiprocessing.get_context("spawn"), {}, {}
+    context, pipes = multiprocessing.get_context("spawn"), {}
     for case in cases:
         ends = [context.Pipe() for _ in range(case.processes)]
         for _, theirs in ends:
             context.Process(target=serve, args=(case, options, theirs), daemon=True).start()
             theirs.close()
         pipes[case] = [ours for ours, _ in ends]
-        operations[case] = max(pipe.recv() for pipe in pipes[case])
+    operations = {case: max(pipe.recv() for pipe in pipes[case]) for case in cases}
     seconds: dict[Case, list[float]] = {case: [] for case in cases}
     memory = {}
     for _ in range(options.rounds):
