@@ -1,4 +1,4 @@
-"""The report's tables."""
+"""The report's tables of error and cost."""
 
 from collections import Counter
 from typing import Any
@@ -9,7 +9,6 @@ import torch
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.results import paired
-from mixttt_pl.results.diagnostics import Diagnostics
 from mixttt_pl.results.groups import Group
 from mixttt_pl.results.metrics import rate, scores
 from mixttt_pl.results.tables import Cell, Table, shift_name
@@ -79,25 +78,6 @@ def cost_table(groups: list[Group]) -> Table:
         "Time is one device's, spent adapting and predicting, with whatever else its machine was doing."
     )
     return Table("Calibration and cost", [*header, "unreadable", "ran on"], rows, note)
-
-
-def drift_table(methods: dict[str, Diagnostics]) -> Table:
-    rows: list[list[Cell]] = []
-    for name, diagnostics in methods.items():
-        curves = diagnostics.curves()
-        for place, step in enumerate(diagnostics.steps):
-            values = [
-                float(curves[key][step]) if key in curves else None
-                for key in ("error", "weight_drift", "feature_drift")
-            ]
-            rows.append([name, step, *values, diagnostics.separation(place)])
-    note = (
-        "The silhouette measures how far the true classes lie apart among the features: from -1 to 1, higher is better."
-        " These errors are for each image as given, also where a method ends by averaging views."
-    )
-    return Table(
-        "Drift by step", ["method", "step", "error", "weight drift", "feature drift", "silhouette"], rows, note, 3
-    )
 
 
 def _errors(group: Group, column: str) -> dict[Any, float]:

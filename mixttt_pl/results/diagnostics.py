@@ -48,11 +48,14 @@ class Diagnostics:
             curves["error"] = 100 * (self.prediction != self.label[:, None])[known].mean(0)
         return curves
 
+    @property
+    def finite(self) -> np.ndarray:
+        return np.asarray(np.isfinite(self.features).all((1, 2)))
+
     @cached_property
     def sample(self) -> np.ndarray:
-        """The images to embed: up to 1,000, evenly spread, of those that stayed finite."""
-        finite = np.flatnonzero(np.isfinite(self.features).all((1, 2)))
-        return finite[np.linspace(0, len(finite) - 1, min(len(finite), EMBEDDED_IMAGES)).astype(int)]
+        """The images to embed."""
+        return spread(np.flatnonzero(self.finite))
 
     def separation(self, place: int) -> float | None:
         """The silhouette of the true classes in feature space, from -1 to 1. It does not depend on t-SNE."""
@@ -60,6 +63,11 @@ class Diagnostics:
         if not 1 < len(set(self.label[rows])) < len(rows):
             return None
         return float(silhouette_score(self.features[rows, place], self.label[rows]))
+
+
+def spread(rows: np.ndarray) -> np.ndarray:
+    """Up to 1,000 of the rows, evenly spaced."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), EMBEDDED_IMAGES)).astype(int)]
 
 
 def curve_figure(methods: dict[str, Diagnostics]) -> Figure:

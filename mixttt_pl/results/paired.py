@@ -30,25 +30,29 @@ class Difference:
         return "helped" if self.high < 0 else "hurt"
 
 
-def difference(wrong: np.ndarray, base_wrong: np.ndarray, image: np.ndarray) -> Difference:
-    """`image` names each pair's picture. One picture's pairs, under all shifts and seeds, are drawn together."""
-    change = wrong.astype(int) - base_wrong
+def interval(change: np.ndarray, image: np.ndarray) -> tuple[float, float] | tuple[None, None]:
+    """Of the mean. `image` names each pair's picture, whose pairs under all shifts and seeds are drawn together."""
     _, cluster = np.unique(image, return_inverse=True)
     sums, counts = np.bincount(cluster, change), np.bincount(cluster)
-    low = high = None
-    if len(counts) >= FEWEST_IMAGES:
-        interval = stats.bootstrap(
-            (sums, counts),
-            lambda sums, counts, axis: 100 * sums.sum(axis) / counts.sum(axis),
-            paired=True,
-            n_resamples=RESAMPLES,
-            batch=200,
-            method="percentile",
-            rng=0,
-        ).confidence_interval
-        low, high = float(interval.low), float(interval.high)
+    if len(counts) < FEWEST_IMAGES:
+        return None, None
+    low, high = stats.bootstrap(
+        (sums, counts),
+        lambda sums, counts, axis: sums.sum(axis) / counts.sum(axis),
+        paired=True,
+        n_resamples=RESAMPLES,
+        batch=200,
+        method="percentile",
+        rng=0,
+    ).confidence_interval
+    return float(low), float(high)
+
+
+def difference(wrong: np.ndarray, base_wrong: np.ndarray, image: np.ndarray) -> Difference:
+    change = 100 * (wrong.astype(int) - base_wrong)
     fixed, broken = int((change < 0).sum()), int((change > 0).sum())
-    return Difference(len(change), len(counts), 100 * float(change.mean()), low, high, fixed, broken)
+    low, high = interval(change, image)
+    return Difference(len(change), len(set(image)), float(change.mean()), low, high, fixed, broken)
 
 
 def against_source(group: Group) -> Difference | None:
@@ -58,13 +62,18 @@ def against_source(group: Group) -> Difference | None:
     return difference(rows["prediction"] != rows["label"], rows["source_prediction"] != rows["label"], rows["index"])
 
 
-def against(group: Group, base: Group) -> Difference | None:
-    """On the images that both saw, under the same seed and with the same pixels."""
+def shared_rows(group: Group, base: Group) -> tuple[list[int], list[int]]:
+    """Each one's rows for the images that both saw, under the same seed and with the same pixels."""
     same = {shift for shift, _ in group.data_hashes().items() & base.data_hashes().items()}
     keys = [key for key in group.scored if key in base.scored and key[1:3] in same]
-    if not keys:
+    return [group.scored[key] for key in keys], [base.scored[key] for key in keys]
+
+
+def against(group: Group, base: Group) -> Difference | None:
+    rows, base_rows = shared_rows(group, base)
+    if not rows:
         return None
-    own, other = (side.rows[[side.scored[key] for key in keys]] for side in (group, base))
+    own, other = group.rows[rows], base.rows[base_rows]
     return difference(own["prediction"] != own["label"], other["prediction"] != other["label"], own["index"])
 
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from mixttt_pl.files import write_text
-from mixttt_pl.results import comparison, figures
+from mixttt_pl.results import comparison, drift, figures
 from mixttt_pl.results.diagnostics import Diagnostics, curve_figure, embedding_figure
 from mixttt_pl.results.groups import Group, mismatches
 from mixttt_pl.results.run import DIAGNOSTICS
@@ -32,8 +32,10 @@ def write_report(groups: list[Group], out: Path, against: list[str]) -> dict[str
         "differences": comparison.differences_table(groups, [group for group in groups if group.name in against]),
         "errors": comparison.errors_table(groups),
         "cost": comparison.cost_table(groups),
-        "drift": comparison.drift_table(diagnosed),
+        "drift": drift.drift_table(diagnosed),
+        "drift_differences": drift.mixing_table(groups, diagnosed),
     }
+    empty = [name for name, table in tables.items() if not table.rows]
     tables = {name: table for name, table in tables.items() if table.rows}
     pictures: dict[str, dict[str, Figure]] = {name: {} for name in tables}
     if "differences" in tables:
@@ -54,6 +56,8 @@ def write_report(groups: list[Group], out: Path, against: list[str]) -> dict[str
     write_text(out / "report.tex", "\n".join(table.latex() for table in tables.values()))
     for name, table in tables.items():
         write_text(out / f"{name}.csv", table.csv())
+    for name in empty:  # An earlier report's table would pass for this one's.
+        (out / f"{name}.csv").unlink(missing_ok=True)
     return tables
 
 

@@ -35,16 +35,11 @@ def write_run(folder: Path, outcome: Piece, data: ShiftData, classes: list[str],
     """Writes results.json last, so that it marks a finished run. `facts` go into it; `data` of them, shift by shift."""
     if "images" not in outcome:
         raise ValueError(f"No image could be read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
-    images = outcome["images"]
-    positions = images["position"].numpy()
-    order = np.lexsort((data.index_of[positions], data.shift_of[positions]))
-    images = {name: column[order] for name, column in images.items()}
+    images = _in_order(outcome["images"], data)
     images["label"] = torch.from_numpy(data.label_of(images["position"].numpy()))
     _write_predictions(folder / PREDICTIONS, images, data, classes)
     if "paths" in outcome:
-        paths = {
-            name: column[outcome["paths"]["position"].argsort()].numpy() for name, column in outcome["paths"].items()
-        }
+        paths = {name: column.numpy() for name, column in _in_order(outcome["paths"], data).items()}
         with replacing(folder / DIAGNOSTICS) as scratch, scratch.open("wb") as file:
             np.savez(file, format_version=FORMAT_VERSION, label=data.label_of(paths.pop("position")), **paths)
     shifts = [
@@ -70,6 +65,13 @@ def read_run(folder: Path) -> Run:
     if len(rows) != expected:
         raise ValueError(f"{path} has {len(rows)} rows, and {RESULTS} beside it counts {expected} images.")
     return Run(folder, results, rows)
+
+
+def _in_order(table: dict[str, Any], data: ShiftData) -> dict[str, Any]:
+    """By shift, then by index."""
+    positions = table["position"].numpy()
+    order = np.lexsort((data.index_of[positions], data.shift_of[positions]))
+    return {name: column[order] for name, column in table.items()}
 
 
 def _measure(number: int, images: dict[str, Any], outcome: Piece, data: ShiftData) -> dict[str, Any]:

@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import mixttt, predictions, refusal, results
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -35,11 +36,35 @@ def test_pairs_mixed_with_base_and_draws_the_diagnostics(own, tmp_path):
     assert float(table("errors")[-1]["mixttt"]) == pytest.approx(mixed["error"], abs=1e-3)
     assert [row["step"] for row in table("drift")] == ["1", "2", "3"] * 2
     assert float(table("drift")[2]["error"]) == pytest.approx(ttt["error"], abs=1e-3)
+    levels = {(row["method"], row["step"]): row for row in table("drift")}
+    assert len(table("drift_differences")) == 3 * 4
+    for row in table("drift_differences"):
+        own_level, base_level = (float(levels[name, row["step"]][row["measure"]]) for name in ("mixttt", "ttt"))
+        assert float(row["difference"]) == pytest.approx(own_level - base_level, abs=1e-3)
+        assert float(row["95% from"]) <= float(row["difference"]) <= float(row["to"])
     page = Path("report/report.html").read_text()
     assert page.count("data:image/png") == 4 and "http" not in page and "like for like" not in page
     events = EventAccumulator("mixttt/tensorboard").Reload()
     assert {image.split("/")[0] for image in events.Tags()["images"]} == {"features", "test_images_above_mixed"}
     assert events.Scalars("by_step/error")[-1].value == pytest.approx(mixed["error"])
+
+
+def test_drift_is_paired_by_image_and_not_by_arrival(own):
+    flags = ["--method.steps=3", "--method.objective.copies=4", "--method.lr=0.5", "--diagnose=true"]
+    mixttt("test", *own("ttt"), *flags, "--out", "ttt")
+    mixttt("test", *own("mixttt"), *flags, "--method.mixup.test_weight=[1,1]", "--data.limit=12", "--out", "mixttt")
+    mixttt("report", "ttt", "mixttt", "--out", "report")
+    assert {(row["pairs"], float(row["95% from"]), float(row["to"])) for row in table("drift_differences")} == {
+        ("12", 0, 0)
+    }
+    with np.load("ttt/diagnostics.npz") as stored:
+        assert stored["prediction"][:, -1].tolist() == [int(row["prediction"]) for row in predictions(Path("ttt"))]
+        reordered = {name: array[::-1] if array.ndim else array for name, array in stored.items()}
+    np.savez("ttt/diagnostics.npz", **reordered)
+    mixttt("report", "ttt", "mixttt", "--out", "report")
+    page = Path("report/report.html").read_text()
+    assert "Drift by step" in page and "Did mixing limit" not in page
+    assert not Path("report/drift_differences.csv").exists()
 
 
 def test_flags_runs_that_differ_and_keeps_names_as_text(own):

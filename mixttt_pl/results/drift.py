@@ -1,0 +1,70 @@
+"""The report's tables of drift and class separation."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+from sklearn.metrics import silhouette_samples
+
+from mixttt_pl.results import paired
+from mixttt_pl.results.diagnostics import Diagnostics, spread
+from mixttt_pl.results.groups import Group
+from mixttt_pl.results.tables import Cell, Table
+
+
+def drift_table(methods: dict[str, Diagnostics]) -> Table:
+    rows: list[list[Cell]] = []
+    for name, diagnostics in methods.items():
+        curves = diagnostics.curves()
+        for place, step in enumerate(diagnostics.steps):
+            values = [
+                float(curves[key][step]) if key in curves else None
+                for key in ("error", "weight_drift", "feature_drift")
+            ]
+            rows.append([name, step, *values, diagnostics.separation(place)])
+    note = (
+        "The silhouette measures how far the true classes lie apart among the features: from -1 to 1, higher is better."
+        " These errors are for each image as given, also where a method ends by averaging views."
+    )
+    return Table(
+        "Drift by step", ["method", "step", "error", "weight drift", "feature drift", "silhouette"], rows, note, 3
+    )
+
+
+def mixing_table(groups: list[Group], methods: dict[str, Diagnostics]) -> Table:
+    """Leaves out a method whose diagnostics do not follow its predictions row for row."""
+    aligned = [g for g in groups if g.name in methods and np.array_equal(methods[g.name].label, g.rows["label"])]
+    rows: list[list[Cell]] = []
+    for group, base in permutations(aligned, 2):
+        if not paired.is_base_of(base, group):
+            continue
+        own, other = methods[group.name], methods[base.name]
+        own_rows, base_rows = np.array(paired.shared_rows(group, base), int)
+        finite = own.finite[own_rows] & other.finite[base_rows]
+        own_rows, base_rows = own_rows[finite], base_rows[finite]
+        if not len(own_rows):
+            continue
+        for (step, measure, values, kept), (_, _, base_values, _) in zip(
+            _measures(own, own_rows), _measures(other, base_rows), strict=True
+        ):
+            change = values - base_values
+            bounds = paired.interval(change, group.rows["index"][kept])
+            rows.append([group.name, base.name, step, measure, float(change.mean()), *bounds, len(change)])
+    header = ["method", "against", "step", "measure", "difference", "95% from", "to", "pairs"]
+    note = (
+        "Paired differences, with intervals that resample pictures. Mixing limits drift where that is below zero, and "
+        "keeps classes apart where the silhouette's is above."
+    )
+    return Table("Did mixing limit the drift?", header, rows, note, digits=4)
+
+
+def _measures(diagnostics: Diagnostics, rows: np.ndarray) -> Iterator[tuple[int, str, np.ndarray, np.ndarray]]:
+    """A step, a measure, its values, and the rows that they are for."""
+    sample = spread(rows)
+    labels = diagnostics.label[sample]
+    for place, step in enumerate(diagnostics.steps):
+        yield step, "error", 100.0 * (diagnostics.prediction[rows, step] != diagnostics.label[rows]), rows
+        yield step, "weight drift", diagnostics.weight_drift[rows, step], rows
+        yield step, "feature drift", diagnostics.feature_drift[rows, step], rows
+        if 1 < len(set(labels)) < len(labels):
+            yield step, "silhouette", silhouette_samples(diagnostics.features[sample, place], labels), sample
