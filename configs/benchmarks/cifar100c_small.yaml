@@ -14,6 +14,13 @@ methods:
   - config: tttpp
     ckpt_path: cifar100_contrastive
     method: &tttpp
-      {lr: 1.0e-4, objective: {init_args: {feature_scale: 5.0, projection_scale: 20.0, queue: 2048}}}
+      {lr: 1.0e-4, objective: &alignment {init_args: {feature_scale: 5.0, projection_scale: 20.0, queue: 2048}}}
     data: {limit: 2000}
   - {config: mixtttpp, ckpt_path: cifar100_contrastive, method: *tttpp, data: {limit: 2000}}
+  # The published rate is too high for this network. This one was tuned for tttpp, on held-out images.
+  - config: tttpp
+    name: tttpp_tuned
+    ckpt_path: cifar100_contrastive
+    method: &tuned {lr: 3.0e-6, objective: *alignment}
+    data: {limit: 2000}
+  - {config: mixtttpp, name: mixtttpp_tuned, ckpt_path: cifar100_contrastive, method: *tuned, data: {limit: 2000}}
