@@ -106,7 +106,7 @@ class Loop:
     def mixed(self, images: Tensor) -> Tensor:
         """The images as a first step would mix them."""
         with self._working(images) as own:
-            return self._mixer(list(range(len(own))), 0)(own)
+            return self._mixer(list(range(len(own))), 0)(own).to(images.device)
 
     def next_epoch(self, images: Tensor, indices: Indices = None) -> bool:
         """Takes one of the passes that an offline call with these arguments would take. False if none is left."""
