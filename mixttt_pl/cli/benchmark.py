@@ -1,5 +1,6 @@
 """`mixttt benchmark`."""
 
+import gc
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -55,6 +56,7 @@ def main(args: list[str]) -> None:
         if not _finished(folder, request):
             print(f"[{number}/{len(cells)}] {folder.relative_to(out)}", flush=True)
             _run(folder, request)
+            gc.collect()  # A Trainer and its module refer to each other, which keeps the images and GPU memory.
     against = [name for name in options.against if not options.only or name in options.only]
     show(read_groups(list(cells)), out, against)
 

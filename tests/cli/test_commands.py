@@ -1,14 +1,17 @@
 """The dispatcher, configs, demo, benchmark and tune."""
 
+import gc
 import json
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
 import yaml
 from helpers import mixttt, refusal, results
 
+from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.cli import benchmark
 from mixttt_pl.methods import read_method
 from mixttt_pl.presets import presets
@@ -63,6 +66,29 @@ def test_a_second_benchmark_does_only_the_missing_cells(contrastive, photos, tra
         "method",
         "mixtent",
     ]
+
+
+@pytest.mark.parametrize("command", ["benchmark", "tune"])
+def test_a_finished_cell_or_trial_is_freed_before_the_next(command, contrastive, photos, train, monkeypatch):
+    start, loops, held = Loop.__init__, weakref.WeakSet(), []
+
+    def counted(loop, *args, **kwargs):
+        held.append(len(loops))
+        loops.add(loop)
+        start(loop, *args, **kwargs)
+
+    monkeypatch.setattr(Loop, "__init__", counted)
+    rows = [{"config": "tent", "ckpt_path": str(contrastive), "data": {"images": str(photos)}}]
+    flags = {
+        "benchmark": [f"--methods={json.dumps(rows)}", "--shifts=[fog,snow]"],
+        "tune": ["-c", "tent", "--ckpt_path", contrastive, "--data.source", train, "--search={lr: [0.001, 0.01]}"],
+    }
+    gc.disable()  # Whether Python collects cycles by itself in time is chance.
+    try:
+        mixttt(command, *flags[command], "--out", "out")
+    finally:
+        gc.enable()
+    assert len(held) > 1 and not any(held)
 
 
 @pytest.mark.parametrize("name", presets("benchmarks"))
