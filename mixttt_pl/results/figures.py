@@ -1,8 +1,10 @@
 """Figures drawn from the report's tables."""
 
+import math
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from mixttt_pl.results.tables import Table
 
@@ -35,5 +37,10 @@ def cost_figure(table: Table) -> Figure:
     for text in figure.legend(points, [str(row[0]) for row in rows], loc="outside right upper").get_texts():
         text.set_parse_math(False)
     axes.set(xscale="log", xlabel="Milliseconds an image", ylabel="Error (%)")
+    if rows:  # Whole decades, since a narrower axis gets long labels that overlap.
+        powers = [math.log10(row[cost]) for row in rows]
+        axes.set_xlim(10 ** math.floor(min(powers) - 0.05), 10 ** math.ceil(max(powers) + 0.05))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
     return figure
