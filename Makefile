@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: install demo test lint gpu-check
+.PHONY: install demo test test-slow lint gpu-check
 
 install: .venv/.installed
 
@@ -14,7 +14,10 @@ demo: install
 	$(BIN)/mixttt demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check .

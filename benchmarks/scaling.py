@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mixttt_pl.results.tables import Table
+from mixttt_pl.reports.tables import Table
 
 
 def write_images(folder: Path, count: int) -> Path:

@@ -18,8 +18,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import mixttt_pl
 from mixttt_pl.adaptation.precision import PRECISIONS, cpu_has
-from mixttt_pl.results.environment import environment
-from mixttt_pl.results.tables import Table
+from mixttt_pl.reports.tables import Table
+from mixttt_pl.runs.environment import environment
 
 
 @dataclass(frozen=True)

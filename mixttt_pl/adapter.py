@@ -10,9 +10,9 @@ from torch.utils.data import Dataset
 
 from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.adaptation.method import Method
+from mixttt_pl.differences import differences
 from mixttt_pl.methods import changed, read_method
 from mixttt_pl.models import checkpoint
-from mixttt_pl.results.folder import differences
 
 
 class Adapter(Loop):

@@ -17,12 +17,12 @@ from mixttt_pl.cli.evaluate import Evaluate
 from mixttt_pl.cli.lightning import Parser
 from mixttt_pl.cli.report import show
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST, checked
+from mixttt_pl.differences import differences
 from mixttt_pl.files import write_text
 from mixttt_pl.methods import parse_method
 from mixttt_pl.presets import find_config, read_yaml
-from mixttt_pl.results.folder import differences
-from mixttt_pl.results.groups import read_groups
-from mixttt_pl.results.run import RESULTS
+from mixttt_pl.reports.groups import read_groups
+from mixttt_pl.runs.run import RESULTS
 
 
 @dataclass

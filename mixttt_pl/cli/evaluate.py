@@ -24,13 +24,13 @@ from mixttt_pl.files import write_text
 from mixttt_pl.models.checkpoint import fingerprint
 from mixttt_pl.modules.adapted import AdaptedModule
 from mixttt_pl.modules.progress import ImageProgress
-from mixttt_pl.results import board
-from mixttt_pl.results.environment import environment
-from mixttt_pl.results.folder import claim, new_folder
-from mixttt_pl.results.journal import FOLDER, discard
-from mixttt_pl.results.run import DIAGNOSTICS, RESULTS, read_results, write_run
-from mixttt_pl.results.tables import run_table
-from mixttt_pl.results.text import printable
+from mixttt_pl.reports.tables import run_table
+from mixttt_pl.runs import board
+from mixttt_pl.runs.environment import environment
+from mixttt_pl.runs.folder import claim, new_folder
+from mixttt_pl.runs.journal import FOLDER, discard
+from mixttt_pl.runs.run import DIAGNOSTICS, RESULTS, read_results, write_run
+from mixttt_pl.text import printable
 
 TROUBLES = {
     "unreadable_count": "unreadable images were left out",
@@ -168,7 +168,7 @@ class Evaluate(Command):
                 images = torch.stack([first[row][0] for row in range(len(first))]) / 255
                 board.log_mixing(logger, images, self.adapter.mixed(images))
         if (out / DIAGNOSTICS).exists():
-            from mixttt_pl.results.diagnostics import log_diagnostics  # matplotlib and t-SNE are slow to import.
+            from mixttt_pl.runs.diagnostics import log_diagnostics  # matplotlib and t-SNE are slow to import.
 
             log_diagnostics(logger.experiment, self.options.name, out)
 

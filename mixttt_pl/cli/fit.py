@@ -22,8 +22,8 @@ from mixttt_pl.models.transfer import start_from
 from mixttt_pl.modules.recipe import Recipe
 from mixttt_pl.modules.source import SourceModule
 from mixttt_pl.presets import find_checkpoint
-from mixttt_pl.results import board
-from mixttt_pl.results.folder import claim, new_folder
+from mixttt_pl.runs import board
+from mixttt_pl.runs.folder import claim, new_folder
 
 # The Trainer flags that change the weights. Others may differ when a run resumes.
 DECISIVE = (

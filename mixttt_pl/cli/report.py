@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from mixttt_pl.results.groups import Group, mismatches, read_groups
-from mixttt_pl.results.report import PAGE, write_report
-from mixttt_pl.results.text import printable
+from mixttt_pl.reports.groups import Group, mismatches, read_groups
+from mixttt_pl.reports.report import PAGE, write_report
+from mixttt_pl.text import printable
 
 
 def main(args: list[str]) -> None:

@@ -22,8 +22,8 @@ from mixttt_pl.data.shifts import Shift
 from mixttt_pl.files import write_text
 from mixttt_pl.methods import changed
 from mixttt_pl.models.checkpoint import fingerprint
-from mixttt_pl.results.folder import claim, new_folder, read_json, write_json
-from mixttt_pl.tuning import Sample, Trial, search_space, trials
+from mixttt_pl.runs.folder import claim, new_folder, read_json, write_json
+from mixttt_pl.runs.search import Sample, Trial, search_space, trials
 
 FORMAT_VERSION = 1
 TUNED, TRIALS = "tuned.yaml", "trials.json"

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.results.journal import FOLDER, Journal, Piece, finished_positions, joined
+from mixttt_pl.runs.journal import FOLDER, Journal, Piece, finished_positions, joined
 
 log = logging.getLogger(__name__)
 # Devices that have finished wait for the one with the longest stream.

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from mixttt_pl import adapt, load
 from mixttt_pl.presets import presets
-from mixttt_pl.results.diagnostics import Diagnostics
+from mixttt_pl.runs.diagnostics import Diagnostics
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -78,6 +78,7 @@ def test_yaml_as_editors_save_it(own):
     assert adapt(torch.nn.Linear(1, 1), "my rate.yaml").method.lr == 0.002
 
 
+@pytest.mark.slow
 def test_yaml_is_utf8_in_any_locale(own):
     Path("named.yaml").write_bytes("name: grün\n".encode())
     command = [sys.executable, "-m", "mixttt_pl", "test", *map(str, own("tent")), "-c", "named.yaml", "--out", RUN]

@@ -12,14 +12,14 @@ from helpers import mixttt, predictions, refusal, results
 
 from mixttt_pl import Loop
 from mixttt_pl.adaptation.episodes import Episodes
-from mixttt_pl.results import journal
+from mixttt_pl.runs import journal
 
 RUN, WHOLE = Path("run"), Path("whole")
 # The real command, saving after every unit, and slowed so that a signal finds it at work.
 SLOWED = """
 import signal, time
 from mixttt_pl.cli import main
-from mixttt_pl.results import journal
+from mixttt_pl.runs import journal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 journal.SAVE_SECONDS = 0
 add = journal.Journal.add
@@ -34,6 +34,7 @@ def count_updates(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "stop"), [("mixttt_online", signal.SIGKILL), ("spectral", signal.SIGTERM), ("tent", signal.SIGINT)]
 )
@@ -77,6 +78,7 @@ def test_a_full_disk_at_either_of_a_saves_two_writes_loses_one_unit(own, name, f
     assert broken - (len(updates) - broken) <= 3
 
 
+@pytest.mark.slow
 def test_a_write_that_the_system_cuts_short_leaves_no_file(own):
     command = ["test", *own("tent"), "--trainer.logger=false", "--out"]
     limited = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000)); {SLOWED}"
@@ -106,6 +108,7 @@ def on_two(launcher, *command):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("launcher", "command", "name", "shifts", "batch_sizes"),
     [
@@ -123,6 +126,7 @@ def test_two_processes_give_the_one_process_predictions(own, launcher, command, 
     assert results(folder)["hardware"]["devices"] == 2 and printed.count("The results are in") == 1
 
 
+@pytest.mark.slow
 def test_fit_on_two_processes_writes_one_folder(train):
     flags = ["--model.backbone=resnet8", "--model.image_size=8", "--model.head=rotation", "--data.batch_size=4"]
     on_two(

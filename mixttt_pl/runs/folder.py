@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from mixttt_pl.differences import differences
 from mixttt_pl.files import check_version, write_text
 
 FORMAT_VERSION = 1
@@ -46,12 +47,6 @@ def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
                 for name in ("config.yaml", CLAIM):  # Nothing was done, so a corrected command may use the folder.
                     (folder / name).unlink(missing_ok=True)
             raise
-
-
-def differences(old: Any, new: Any, name: str = "") -> list[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return [line for key in {**old, **new} for line in differences(old.get(key), new.get(key), f"{name}.{key}")]
-    return [] if old == new else [f"{name[1:]} was {old!s:.40}, is now {new!s:.40}"]
 
 
 def read_json(path: Path, newest: int) -> dict[str, Any]:

@@ -2,8 +2,8 @@ from itertools import pairwise
 
 import pytest
 
-from mixttt_pl.results.figures import cost_figure
-from mixttt_pl.results.tables import Table
+from mixttt_pl.reports.figures import cost_figure
+from mixttt_pl.reports.tables import Table
 
 
 @pytest.mark.parametrize("costs", [[2475.4, 2495.7], [1.0], [0.11, 0.3], [0.09, 9000.0]])

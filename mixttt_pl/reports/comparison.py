@@ -8,10 +8,10 @@ import torch
 
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.results import paired
-from mixttt_pl.results.groups import Group
-from mixttt_pl.results.metrics import rate, scores
-from mixttt_pl.results.tables import Cell, Table, shift_name
+from mixttt_pl.reports import paired
+from mixttt_pl.reports.groups import Group
+from mixttt_pl.reports.tables import Cell, Table, shift_name
+from mixttt_pl.runs.metrics import rate, scores
 
 UNADAPTED = "no adaptation"
 

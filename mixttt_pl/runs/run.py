@@ -11,10 +11,10 @@ import torch
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.files import replacing
-from mixttt_pl.results import metrics
-from mixttt_pl.results.folder import read_json, write_json
-from mixttt_pl.results.journal import Piece
-from mixttt_pl.results.text import csv_path, csv_text
+from mixttt_pl.runs import metrics
+from mixttt_pl.runs.folder import read_json, write_json
+from mixttt_pl.runs.journal import Piece
+from mixttt_pl.text import csv_path, csv_text
 
 FORMAT_VERSION = 1
 RESULTS, PREDICTIONS, DIAGNOSTICS = "results.json", "predictions.csv", "diagnostics.npz"

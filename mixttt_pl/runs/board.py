@@ -8,8 +8,8 @@ from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from torch import Tensor
 from torchvision.utils import make_grid
 
-from mixttt_pl.results.journal import Piece
-from mixttt_pl.results.metrics import SCORES
+from mixttt_pl.runs.journal import Piece
+from mixttt_pl.runs.metrics import SCORES
 
 GRID_IMAGES = 8
 

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from mixttt_pl.results.text import csv_text, latex_text, markdown_text, printable
+from mixttt_pl.text import csv_text, latex_text, markdown_text, printable
 
 Cell = str | int | float | None
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mixttt_pl.data.corruptions.names import CLEAN
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.results.run import RESULTS, Run, read_run
+from mixttt_pl.runs.run import RESULTS, Run, read_run
 
 Key = tuple[int, str, int, int]
 PROTOCOL = ("precision", "stream", "command", "corruptions", "continued_from")

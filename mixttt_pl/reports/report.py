@@ -9,12 +9,12 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from mixttt_pl.files import write_text
-from mixttt_pl.results import comparison, drift, figures
-from mixttt_pl.results.diagnostics import Diagnostics, curve_figure, embedding_figure
-from mixttt_pl.results.groups import Group, mismatches
-from mixttt_pl.results.run import DIAGNOSTICS
-from mixttt_pl.results.tables import Table
-from mixttt_pl.results.text import markdown_text
+from mixttt_pl.reports import comparison, drift, figures
+from mixttt_pl.reports.groups import Group, mismatches
+from mixttt_pl.reports.tables import Table
+from mixttt_pl.runs.diagnostics import Diagnostics, curve_figure, embedding_figure
+from mixttt_pl.runs.run import DIAGNOSTICS
+from mixttt_pl.text import markdown_text
 
 PAGE = "report.html"
 
@@ -48,7 +48,7 @@ def write_report(groups: list[Group], out: Path, against: list[str]) -> dict[str
         pictures["drift"]["Error and drift by step"] = curve_figure(diagnosed)
         pictures["drift"]["t-SNE of the features, coloured by true class"] = embedding_figure(diagnosed)
     notes = mismatches(groups)
-    template = Environment(loader=PackageLoader("mixttt_pl.results", "."), autoescape=True).get_template("report.jinja")
+    template = Environment(loader=PackageLoader("mixttt_pl.reports", "."), autoescape=True).get_template("report.jinja")
     sections = [(table, {what: _png(f) for what, f in pictures[name].items()}) for name, table in tables.items()]
     write_text(out / PAGE, template.render(sections=sections, notes=notes, groups=groups, labelled="errors" in tables))
     flagged = "".join(f"> {markdown_text(note)}\n\n" for note in notes)

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from mixttt_pl.results.tables import Table
+from mixttt_pl.reports.tables import Table
 
 
 def differences_figure(table: Table) -> Figure:

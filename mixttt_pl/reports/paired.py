@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from mixttt_pl.results.groups import Group
+from mixttt_pl.reports.groups import Group
 
 RESAMPLES = 4000
 FEWEST_IMAGES = 10

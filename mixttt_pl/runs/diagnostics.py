@@ -13,7 +13,7 @@ from torch.utils.tensorboard import SummaryWriter
 from mixttt_pl.adaptation.trace import kept_steps
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.files import check_version
-from mixttt_pl.results.run import DIAGNOSTICS, FORMAT_VERSION
+from mixttt_pl.runs.run import DIAGNOSTICS, FORMAT_VERSION
 
 EMBEDDED_IMAGES = 1000
 CURVES = {"error": "Error (%)", "weight_drift": "Weight drift (norm)", "feature_drift": "Feature drift (relative)"}

@@ -1,1 +1,0 @@
-"""What a run writes, and the statistics and reports made from it."""
