@@ -45,5 +45,5 @@ def _lens(radius: float, sigma: float) -> np.ndarray:
     half = min(int(radius) + 2, max(8, int(radius)))  # The official grid, less its empty rim.
     rows, columns = np.ogrid[-half : half + 1, -half : half + 1]
     disc = rows**2 + columns**2 <= radius**2
-    kernel = ndimage.gaussian_filter(disc / disc.sum(), sigma, mode="mirror", radius=1 if radius <= 8 else 2)
+    kernel = smooth(disc / disc.sum(), sigma, "mirror", radius=1 if radius <= 8 else 2)
     return kernel.astype(np.float32)

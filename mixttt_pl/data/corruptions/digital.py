@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 from skimage.color import hsv2rgb, rgb2hsv  # The official checksums need its rounding.
 
-from mixttt_pl.data.corruptions.filters import to_bytes
+from mixttt_pl.data.corruptions.filters import smooth, to_bytes
 
 
 def brightness(x: np.ndarray, rng: Generator, offset: float) -> np.ndarray:
@@ -27,11 +27,10 @@ def contrast(x: np.ndarray, rng: Generator, factor: float) -> np.ndarray:
 def elastic_transform(x: np.ndarray, rng: Generator, strength: float, sigma: float, shift: float) -> np.ndarray:
     shape = np.array(x.shape[:2])
     anchors = shape // 2 + shape.min() // 3 * np.array([[1, 1], [-1, 1], [-1, -1]])
-    moved = np.column_stack([anchors + rng.uniform(-shift, shift, (3, 2)), np.ones(3)])
-    back = np.linalg.solve(moved, anchors)
     grid = np.indices(x.shape[:2])
-    warped = np.tensordot(back[:2].T, grid, 1) + back[2][:, None, None]
-    fields = ndimage.gaussian_filter(rng.uniform(-1, 1, grid.shape), sigma, mode="reflect", truncate=3, axes=(1, 2))
+    warped = _affine(grid, anchors + rng.uniform(-shift, shift, (3, 2)), anchors)
+    noise = rng.uniform(-1, 1, grid.shape)
+    fields = np.stack([smooth(plane, sigma, "reflect", radius=int(3 * sigma + 0.5)) for plane in noise])
     return _resample(_resample(x, warped, "mirror"), grid + strength * fields, "reflect")
 
 
@@ -50,6 +49,15 @@ def _adjust_hsv(x: np.ndarray, channel: int, factor: float, offset: float) -> np
     hsv = rgb2hsv(x)
     hsv[:, :, channel] = (hsv[:, :, channel] * factor + offset).clip(0, 1)
     return hsv2rgb(hsv)
+
+
+def _affine(grid: np.ndarray, corners: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Applies to a 2 x H x W grid the affine map that takes three corners to three targets, by Cramer's rule."""
+    (a, b), (c, d) = corners[1:] - corners[0]
+    rows, columns = grid - corners[0][:, None, None]
+    along_first, along_second = (rows * d - columns * c) / (a * d - b * c), (columns * a - rows * b) / (a * d - b * c)
+    origin, first, second = targets[:, :, None, None]
+    return origin + along_first * (first - origin) + along_second * (second - origin)
 
 
 def _resample(x: np.ndarray, places: np.ndarray, mode: str) -> np.ndarray:

@@ -26,7 +26,8 @@ def snow(
 ) -> np.ndarray:
     field = zoom(rng.normal(mean, std, x.shape[:2]), factor)
     flakes = streak(to_bytes(field * (field >= floor)) / 255, radius, sigma, rng.uniform(-135, -45))[:, :, None]
-    glare = 1.5 * (x @ (0.299, 0.587, 0.114))[:, :, None] + 0.5
+    grey = 0.299 * x[:, :, 0] + 0.587 * x[:, :, 1] + 0.114 * x[:, :, 2]
+    glare = 1.5 * grey[:, :, None] + 0.5
     return kept * x + (1 - kept) * np.maximum(x, glare) + flakes + flakes[::-1, ::-1]
 
 
