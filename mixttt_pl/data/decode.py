@@ -1,44 +1,71 @@
-"""Turns an image file into the RGB pixels that a viewer would show."""
+"""Turns an image file into the pixels that a viewer would show."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
+from mixttt_pl.data.depth import PixelRange, deep_values, is_deep, to_eight_bits
 from mixttt_pl.data.images import UnreadableImageError
+from mixttt_pl.preprocessing import MAX_PIXELS, Preprocessing
 
-MAX_PIXELS = 64_000_000
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF"]
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# Editors leave megabytes of history in one text chunk. Pillow's limit on all the text of a file, 64 MB, still holds.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
-def decode(path: Path, size: int | None) -> np.ndarray:
-    """H x W x 3 uint8. With a `size`, the shorter side is resized to it and the longer one cropped at the centre."""
+def decode(path: Path, size: int | Preprocessing | None, pixel_range: PixelRange | None = None) -> np.ndarray:
+    """H x W x C uint8. Without a `size` it is RGB, at the size of the file."""
+    with _opened(path) as stored:
+        image = to_eight_bits(stored, pixel_range) if is_deep(stored) else stored
+        stored.load()
+        if turn := _turn(stored):
+            image = image.transpose(UPRIGHT[turn])
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return np.asarray(image.convert("RGB")) if size is None else Preprocessing.of(size)(image.convert("RGB"))
+
+
+def deep_extremes(path: Path) -> PixelRange | None:
+    """The lowest and highest value in a file of 16-bit or 32-bit integers, and None for any other."""
+    with _opened(path) as stored:
+        if not is_deep(stored) or stored.mode == "F":
+            return None
+        values = deep_values(stored)[..., :3]
+        return int(values.min()), int(values.max())
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(path, formats=FORMATS) as stored,
-        ):
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as stored:
             if stored.width * stored.height > MAX_PIXELS:
                 raise ValueError(f"{stored.width} x {stored.height} is over the limit of {MAX_PIXELS:,} pixels")
-            image = _rgb(ImageOps.exif_transpose(stored))
+            yield stored
     except Image.UnidentifiedImageError as error:
         raise UnreadableImageError(f"{path}: not an image in a supported format") from error
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of Pillow's decoders has errors of its own for a damaged file.
         raise UnreadableImageError(f"{path}: {error}") from error
-    if size is not None and image.size != (size, size):
-        image = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
-    return np.asarray(image)
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey at 255.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        values = np.asarray(image)
-        if not (values.min() >= 0 and values.max() <= 1):
-            raise ValueError("floating-point pixels must lie in [0, 1]")
-        image = Image.fromarray((values * 255).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def _turn(image: Image.Image) -> int | None:
+    """The EXIF orientation, if it asks for a turn. `ImageOps.exif_transpose` fails on any other tag that is faulty."""
+    try:
+        orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Viewers show a picture whose EXIF is junk as it is stored.
+        return None
+    return orientation if orientation in UPRIGHT else None

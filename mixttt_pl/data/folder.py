@@ -10,6 +10,8 @@ import numpy as np
 
 from mixttt_pl.data.decode import decode
 from mixttt_pl.data.images import UNLABELLED, Images
+from mixttt_pl.data.options import black_and_white
+from mixttt_pl.preprocessing import Preprocessing
 
 # HEIC is listed so that such files are reported as unreadable instead of passed over.
 SUFFIXES = {f".{suffix}" for suffix in "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm avif heic heif".split()}  # noqa: SIM905
@@ -18,7 +20,10 @@ SUFFIXES = {f".{suffix}" for suffix in "jpg jpeg jpe jfif png webp bmp tif tiff 
 class FolderImages(Images):
     """The images below `root`, sorted by path and decoded when read. Each first-level folder is a class."""
 
-    def __init__(self, root: Path, size: int | None) -> None:
+    def __init__(
+        self, root: Path, size: int | Preprocessing | None, pixel_range: float | list[float] | None = None
+    ) -> None:
+        self.pixel_range = black_and_white(pixel_range)
         self.root, self.size, self.files = root, size, list_images(root)
         folders = [_canonical(file.partition("/")[0]) if "/" in file else None for file in self.files]
         self.classes = sorted({folder for folder in folders if folder is not None})
@@ -27,7 +32,7 @@ class FolderImages(Images):
         self.labels = np.array([numbers.get(folder, UNLABELLED) for folder in folders], np.int64)
 
     def read(self, index: int) -> np.ndarray:
-        return decode(self.root / self.files[index], self.size)
+        return decode(self.root / self.files[index], self.size, self.pixel_range)
 
     def path(self, index: int) -> str:
         return str(self.root / self.files[index])

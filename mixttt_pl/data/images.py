@@ -19,7 +19,7 @@ class UnreadableImageError(ValueError):
 
 
 class Images(Dataset):
-    """Gives 3 x H x W uint8 images with their labels, which index `classes`."""
+    """Gives C x H x W uint8 images with their labels, which index `classes`."""
 
     labels: np.ndarray
     classes: list[str]
@@ -27,7 +27,7 @@ class Images(Dataset):
 
     @abstractmethod
     def read(self, index: int) -> np.ndarray:
-        """One H x W x 3 uint8 image."""
+        """One H x W x C uint8 image."""
 
     @abstractmethod
     def digest(self) -> str:

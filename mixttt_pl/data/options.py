@@ -1,5 +1,6 @@
 """The --data options."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,6 +22,7 @@ class DataOptions:
         holdout: How many training images are kept for validation and tuning. By default a tenth, at most 2,000.
         batch_size: Images in a batch.
         num_workers: Processes that decode images.
+        pixel_range: For files of more than 8 bits: the value of white, such as 4095, or [black,white].
     """
 
     dataset: Literal["cifar10", "cifar100", "cifar10.1", "digits"] | None = None
@@ -31,11 +33,22 @@ class DataOptions:
     holdout: int | None = None
     batch_size: int = 128
     num_workers: int = 0
+    pixel_range: float | list[float] | None = None
 
     def __post_init__(self) -> None:
         check_range("data.batch_size", self.batch_size, 1)
         check_range("data.num_workers", self.num_workers, 0)
         check_range("data.holdout", self.holdout or 0, 0)
+        black_and_white(self.pixel_range)
+
+
+def black_and_white(pixel_range: float | list[float] | None) -> tuple[float, float] | None:
+    if pixel_range is None:
+        return None
+    ends = pixel_range if isinstance(pixel_range, list) else [0, pixel_range]
+    if len(ends) != 2 or not -math.inf < ends[0] < ends[1] < math.inf:
+        raise ValueError(f"The pixel range is the value of white, or black's and a higher white's, not {pixel_range}.")
+    return float(ends[0]), float(ends[1])
 
 
 @dataclass(frozen=True)
@@ -48,12 +61,14 @@ class ShiftOptions(DataOptions):
         limit: Images taken from each shift.
         stream: separate resets at each shift; continual never resets; mixed shuffles all shifts together; sorted is
             separate, with each shift sorted by class.
+        summary: A file from `mixttt summarise`, in place of source images.
     """
 
     shifts: str | list[str] | None = None
     severity: int | list[int] = 5
     limit: int | None = None
     stream: Stream = "separate"
+    summary: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -20,6 +20,7 @@ from mixttt_pl.data.folder_c import stored_corruptions
 from mixttt_pl.data.generated import is_generated
 from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.preprocessing import Preprocessing
 
 # Each built-in data set's class count and image size.
 BUILT_IN = {"cifar10": (10, 32), "cifar10.1": (10, 32), "cifar100": (100, 32), "digits": (10, DIGIT_SIZE)}
@@ -37,19 +38,24 @@ class Shift:
     origin: str | None
 
 
-def with_dataset(options: ShiftOptions, classes: list[str], size: int) -> ShiftOptions:
+def with_dataset(options: ShiftOptions, classes: list[str], size: int | Preprocessing) -> ShiftOptions:
     """Fills in the built-in data set that suits a model, and checks that it does."""
-    dataset = options.dataset or ("cifar100" if len(classes) == 100 else "digits" if size == DIGIT_SIZE else "cifar10")
+    channels, height, width = Preprocessing.of(size).shape
+    suited = "cifar100" if len(classes) == 100 else "digits" if height == DIGIT_SIZE else "cifar10"
+    dataset = options.dataset or suited
     count, side = BUILT_IN[dataset]
-    if (count, side) != (len(classes), size):
+    if (count, 3, side, side) != (len(classes), channels, height, width):
+        pixels = f"{height if height == width else f'{height} x {width}'}-pixel{' grey' if channels == 1 else ''}"
         raise ValueError(
-            f"The model has {len(classes)} classes and takes {size}-pixel images, and {dataset} has {count} classes "
+            f"The model has {len(classes)} classes and takes {pixels} images, and {dataset} has {count} classes "
             f"and {side} pixels. Choose a checkpoint for this data, or give your own with --data.images."
         )
     return replace(options, dataset=dataset)  # type: ignore[arg-type]
 
 
-def shifts_to_test(options: ShiftOptions, classes: list[str], size: int, seed: int, labelled: bool) -> list[Shift]:
+def shifts_to_test(
+    options: ShiftOptions, classes: list[str], size: int | Preprocessing, seed: int, labelled: bool
+) -> list[Shift]:
     root = Path(options.root).expanduser()
     if options.images is not None:
         folder = Path(options.images).expanduser()
@@ -116,7 +122,7 @@ def _origin(folder: Path) -> str:
     return "generated" if is_generated(folder) else "official"
 
 
-def _folder(root: Path, classes: list[str], size: int, labelled: bool) -> Images:
+def _folder(root: Path, classes: list[str], size: int | Preprocessing, labelled: bool) -> Images:
     images = FolderImages(root, size)
     if labelled:
         images.require_labels()

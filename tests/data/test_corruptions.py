@@ -1,3 +1,9 @@
+import hashlib
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -69,3 +75,35 @@ def test_the_memory_layout_changes_no_pixel():
     for planar in np.concatenate([100 + halves, 100 - halves], 2):  # A whole mean puts values where truncation tips.
         image = planar.transpose(1, 2, 0)
         assert np.array_equal(corrupt(image, "contrast", 2, 0, 0), corrupt(image.copy(), "contrast", 2, 0, 0))
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_grey_and_oblong_images_keep_their_shape(name):
+    assert corrupt(scene(40)[:24, :, :1], name, 3, 0, 0).shape == (24, 40, 1)
+
+
+def checksum():
+    """Flat areas and greys put many values where the last bit decides the byte. JPEG depends on Pillow's version."""
+    rng = np.random.default_rng(0)
+    images = [scene(32), scene(72), np.full((32, 32, 3), 200, np.uint8), rng.integers(0, 256, (64, 64, 3), np.uint8)]
+    names = [name for name in ALL if name != "jpeg_compression"]
+    rows = [corrupt(image, name, severity, 0, 0) for name in names for severity in (1, 2, 5) for image in images]
+    return hashlib.sha256(b"".join(row.tobytes() for row in rows)).hexdigest()[:16]
+
+
+CHECKSUM = "2f45008da4c5e7e2"
+on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="Other compilers fuse multiply-adds.")
+
+
+@on_x86
+def test_the_pixels_are_the_same_on_every_machine():
+    assert checksum() == CHECKSUM
+
+
+@on_x86
+@pytest.mark.slow
+def test_the_pixels_are_the_same_with_the_kernels_of_an_old_cpu():
+    dispatched = " ".join(np.show_config("dicts")["SIMD Extensions"].get("found", []))
+    old = {"OPENBLAS_CORETYPE": "Nehalem", "NPY_DISABLE_CPU_FEATURES": dispatched}
+    script = f"import runpy; print(runpy.run_path({__file__!r})['checksum']())"
+    assert subprocess.check_output([sys.executable, "-c", script], env=os.environ | old, text=True).strip() == CHECKSUM

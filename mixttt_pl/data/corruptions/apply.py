@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+from PIL import Image
 
 from mixttt_pl.data.corruptions import blur, digital, noise, spatter, weather
 from mixttt_pl.data.corruptions.filters import to_bytes
@@ -19,7 +20,10 @@ FUNCTIONS = {
 
 
 def corrupt(pixels: np.ndarray, name: str, severity: int, seed: int, index: int) -> np.ndarray:
-    """One H x W x 3 uint8 image, corrupted. The other arguments key its randomness."""
+    """One H x W x C uint8 image, corrupted. The other arguments key its randomness."""
+    if pixels.shape[2] == 1:
+        coloured = corrupt(pixels.repeat(3, 2), name, severity, seed, index)
+        return np.atleast_3d(np.asarray(Image.fromarray(coloured).convert("L")))
     arguments = (SMALL if min(pixels.shape[:2]) <= LARGEST_SMALL_SIDE else LARGE)[name][severity - 1]
     rng = np.random.default_rng([seed, ALL.index(name), severity, index])
     pixels = np.ascontiguousarray(pixels)  # The layout sets the order of sums, and so a few truncated values.

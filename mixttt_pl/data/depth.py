@@ -1,0 +1,78 @@
+"""Files with more than 8 bits a channel, as cameras and instruments write them."""
+
+import sys
+
+import numpy as np
+from PIL import Image, ImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
+
+PixelRange = tuple[float, float]
+MIN_IS_WHITE = 0
+# Pillow keeps the high byte of 16-bit colour. Told the other byte order, it gives the low one.
+OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+LOW_BYTES = {
+    f"{bands};16{order}": f"{bands};16{other}"
+    for bands in ("RGB", "RGBA", "RGBX")
+    for order, other in OTHER_ORDER.items()
+}
+GREY_AND_ALPHA = "LA;16B"
+
+
+def is_deep(image: ImageFile.ImageFile) -> bool:
+    """Ask before the image is loaded."""
+    return image.mode.startswith(("I", "F")) or _raw_mode(image) in (*LOW_BYTES, GREY_AND_ALPHA)
+
+
+def deep_values(image: ImageFile.ImageFile) -> np.ndarray:
+    """H x W x C values as the file holds them: grey, RGB or RGBA."""
+    raw_mode = _raw_mode(image)
+    if raw_mode == GREY_AND_ALPHA:
+        return _read_as(image, "RGBA").view(">u2")[..., [0, 0, 0, 1]]
+    if raw_mode in LOW_BYTES:
+        return np.asarray(image).astype(np.uint16) << 8 | _read_as(image, LOW_BYTES[raw_mode])
+    return np.atleast_3d(np.asarray(image))
+
+
+def to_eight_bits(image: ImageFile.ImageFile, pixel_range: PixelRange | None) -> Image.Image:
+    """RGBA, with `pixel_range` spread from black to white. By default that is all of 16 bits, or 0 to 1 for floats."""
+    tags = getattr(image, "tag_v2", {})
+    if image.format == "PPM" and image.tile[0].codec_name != "raw":
+        pixel_range = None  # The file states its range, and Pillow has spread that over 16 bits.
+    elif pixel_range is None and tags.get(BITSPERSAMPLE) == (12,):
+        pixel_range = (0, 4095)
+    values = deep_values(image)
+    colour = _scaled(values[..., :3], pixel_range)
+    if tags.get(PHOTOMETRIC_INTERPRETATION) == MIN_IS_WHITE:
+        colour = 255 - colour
+    pixels = np.full((*values.shape[:2], 4), 255, np.uint8)
+    pixels[..., :3] = colour
+    if values.shape[2] == 4:
+        pixels[..., 3] = values[..., 3] >> 8
+    elif "transparency" in image.info:
+        pixels[(values == image.info["transparency"]).all(2), 3] = 0
+    return Image.fromarray(pixels)
+
+
+def _scaled(values: np.ndarray, pixel_range: PixelRange | None) -> np.ndarray:
+    if np.isnan(values).any():
+        raise ValueError("some pixels are not numbers")
+    if pixel_range is None and values.dtype.kind != "f":
+        return (values.clip(0, 65535) >> 8).astype(np.uint8)
+    if pixel_range is None and (values.min() < 0 or values.max() > 1):
+        raise ValueError("floating-point pixels must lie in [0, 1], or give their range with --data.pixel_range")
+    low, high = pixel_range or (0, 1)
+    return (((values.astype(np.float32) - low) / (high - low)).clip(0, 1) * 255).round().astype(np.uint8)
+
+
+def _raw_mode(image: ImageFile.ImageFile) -> str:
+    arguments = image.tile[0].args if image.tile else None
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _read_as(image: ImageFile.ImageFile, raw_mode: str) -> np.ndarray:
+    with Image.open(image.filename) as again:
+        again.tile = [
+            tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
+            for tile in again.tile
+        ]
+        return np.asarray(again)

@@ -1,0 +1,103 @@
+"""How a picture of any size becomes one of the size that a model takes."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+from PIL import Image, ImageOps
+
+Resize = Literal["fit", "shorter", "squash"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+Library = Literal["pillow", "transformers"]
+MAX_PIXELS = 64_000_000
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A resize to `height / crop_share` by `width / crop_share`, rounded down, and then a crop at the centre.
+
+    A picture that is already `height` by `width` is left alone.
+
+    Args:
+        resize: shorter keeps the picture's shape, and resizes it until it just covers that size. squash resizes each
+            side by itself. fit is shorter in one step, with no rounding between the resize and the crop.
+        crop_share: The share of the resized side that the crop keeps: timm's `crop_pct`.
+        channels: 3 for RGB, 1 for grey.
+        library: Whose arithmetic to follow. timm and torchvision resize with pillow. transformers resizes tensors, and
+            rounds the crop's offset down.
+    """
+
+    height: int
+    width: int
+    resize: Resize = "fit"
+    crop_share: float = 1.0
+    interpolation: Interpolation = "bicubic"
+    channels: int = 3
+    library: Library = "pillow"
+
+    def __post_init__(self) -> None:
+        choices = {"resize": Resize, "interpolation": Interpolation, "library": Library, "channels": Literal[1, 3]}
+        for name, kind in choices.items():
+            if getattr(self, name) not in get_args(kind):
+                raise ValueError(f"{name} must be one of {get_args(kind)}, not {getattr(self, name)!r}.")
+        if min(self.height, self.width) < 1:
+            raise ValueError(f"An image size must be positive, not {self.height} x {self.width}.")
+        if not 0.1 <= self.crop_share <= 2:  # A few timm models have a share above 1, and are padded with black.
+            raise ValueError(f"The crop share must be from 0.1 to 2, such as 0.875, not {self.crop_share}.")
+
+    @classmethod
+    def of(cls, size: "int | Preprocessing") -> "Preprocessing":
+        """A bare side stands for a square RGB picture, fitted bicubically."""
+        return size if isinstance(size, Preprocessing) else cls(size, size)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.height, self.width
+
+    def describe(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        colour = "RGB" if self.channels == 3 else "grey"
+        steps = f"resize {self.resize}, {self.interpolation}, crop share {self.crop_share:.3g}"
+        return f"{self.height} x {self.width} {colour} ({steps})"
+
+    def __call__(self, image: Image.Image) -> np.ndarray:
+        """Height x width x channels, uint8."""
+        image = image.convert("RGB" if self.channels == 3 else "L")
+        if image.size != (self.width, self.height):
+            image = self._cropped(self._resized(image))
+        return np.atleast_3d(np.asarray(image))
+
+    def _resized(self, image: Image.Image) -> Image.Image:
+        width, height = math.floor(self.width / self.crop_share), math.floor(self.height / self.crop_share)
+        resample = Image.Resampling[self.interpolation.upper()]
+        if self.resize == "fit":
+            return ImageOps.fit(image, (width, height), resample)
+        if self.resize == "shorter" and width == height:
+            width, height = (int(width * side / min(image.size)) for side in image.size)
+        elif self.resize == "shorter":
+            ratio = min(image.width / width, image.height / height)
+            width, height = (round(side / ratio) for side in image.size)
+        if width * height > MAX_PIXELS:
+            raise ValueError(f"resized to {width} x {height}, it would be over the limit of {MAX_PIXELS:,} pixels")
+        if self.library == "pillow" or self.interpolation not in ("nearest", "bilinear", "bicubic"):
+            return image.resize((width, height), resample)
+        from torchvision.transforms.v2 import InterpolationMode, functional  # Slow to import.
+
+        mode = InterpolationMode("nearest-exact" if self.interpolation == "nearest" else self.interpolation)
+        return functional.to_pil_image(functional.resize(functional.pil_to_tensor(image), [height, width], mode))
+
+    def _cropped(self, image: Image.Image) -> Image.Image:
+        def offset(spare: int) -> int:
+            return round(spare / 2) if self.library == "pillow" and spare > 0 else int(spare / 2)
+
+        left, top = offset(image.width - self.width), offset(image.height - self.height)
+        return image.crop((left, top, left + self.width, top + self.height))
+
+
+def crop_share(crop: int, resized: int) -> float:
+    """The share for a pipeline that states both sides. `crop / resized` alone can round to a side one pixel short."""
+    share = crop / resized
+    return share if math.floor(crop / share) == resized else math.nextafter(share, 0)
