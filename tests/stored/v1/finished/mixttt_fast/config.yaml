@@ -1,0 +1,97 @@
+ckpt_path: model.ckpt
+continue_from: null
+data:
+  batch_size: 3
+  dataset: null
+  download: false
+  holdout: null
+  images: photos
+  limit: null
+  num_workers: 0
+  root: data
+  severity: 5
+  shifts:
+  - contrast
+  - pixelate
+  source: train
+  stream: separate
+diagnose: false
+method:
+  average: 2
+  chunk: null
+  clip: null
+  depth: 1.0
+  epochs: 0
+  every: null
+  guard: false
+  lr: 0.004
+  memory_limit: 16.0
+  mixup:
+    partners: fresh
+    ratio: step
+    test_weight:
+    - 0.7
+    - 1.0
+  momentum: 0.0
+  objective:
+    class_path: mixttt_pl.Rotation
+    init_args:
+      augment: true
+      balanced: true
+      copies: 8
+      flip: true
+  offline_batch_size: 256
+  optimizer: sgd
+  pool_size: 4096
+  predict: after
+  reset: sample
+  skip_above: null
+  statistics: running
+  steps: 3
+  weights: encoder
+name: mixttt_fast
+out: finished/mixttt_fast
+save_adapted: false
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  accumulate_grad_batches: 1
+  barebones: false
+  benchmark: null
+  callbacks: null
+  check_val_every_n_epoch: 1
+  default_root_dir: null
+  detect_anomaly: false
+  deterministic: null
+  devices: 1
+  enable_autolog_hparams: true
+  enable_checkpointing: null
+  enable_model_summary: null
+  enable_progress_bar: null
+  fast_dev_run: false
+  gradient_clip_algorithm: null
+  gradient_clip_val: null
+  inference_mode: true
+  limit_predict_batches: null
+  limit_test_batches: null
+  limit_train_batches: null
+  limit_val_batches: null
+  log_every_n_steps: null
+  logger: false
+  max_epochs: null
+  max_steps: -1
+  max_time: null
+  min_epochs: null
+  min_steps: null
+  model_registry: null
+  num_nodes: 1
+  num_sanity_val_steps: null
+  overfit_batches: 0.0
+  plugins: null
+  precision: null
+  profiler: null
+  reload_dataloaders_every_n_epochs: 0
+  strategy: auto
+  sync_batchnorm: false
+  use_distributed_sampler: false
+  val_check_interval: null
