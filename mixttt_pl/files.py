@@ -10,6 +10,7 @@ from typing import Any
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that takes the place of `path` if the block succeeds."""
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.partial")
     try:

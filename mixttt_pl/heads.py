@@ -13,7 +13,8 @@ from mixttt_pl.adaptation.objectives import Contrastive, Rotation
 from mixttt_pl.adaptation.objectives.base import unmixed
 from mixttt_pl.adaptation.pool import Pool
 from mixttt_pl.models.architecture import Head
-from mixttt_pl.models.build import detach_classifier, pooled_heads
+from mixttt_pl.models.build import pooled_heads
+from mixttt_pl.models.cutting import detach_classifier
 from mixttt_pl.models.network import Network
 
 POOL_SIZE, BATCH_SIZE = 4096, 32

@@ -15,7 +15,6 @@ from mixttt_pl.adaptation.inputs import check_memory
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.adaptation.selection import adapted_names
 from mixttt_pl.adapter import Adapter
-from mixttt_pl.cli.inputs import Inputs
 from mixttt_pl.cli.lightning import Command
 from mixttt_pl.data.images import Selection, readable
 from mixttt_pl.data.options import ShiftOptions
@@ -28,6 +27,7 @@ from mixttt_pl.reports.tables import run_table
 from mixttt_pl.runs import board
 from mixttt_pl.runs.environment import environment
 from mixttt_pl.runs.folder import claim, new_folder
+from mixttt_pl.runs.inputs import Inputs
 from mixttt_pl.runs.journal import FOLDER, discard
 from mixttt_pl.runs.run import DIAGNOSTICS, RESULTS, read_results, write_run
 from mixttt_pl.text import printable

@@ -17,7 +17,7 @@ from mixttt_pl.data.source import SourceData
 from mixttt_pl.files import write_text
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.build import build, default_image_size
+from mixttt_pl.models.build import build, default_architecture
 from mixttt_pl.models.transfer import start_from
 from mixttt_pl.modules.recipe import Recipe
 from mixttt_pl.modules.source import SourceModule
@@ -48,6 +48,7 @@ class Fit(Command):
     def fit(self, **_: Any) -> None:
         out = Path(self.options.out or new_folder("checkpoints", "_".join(self.config_names) or "model")).expanduser()
         module, data = self._module_and_data()
+        module.record = data.record()
         callbacks: list[Any] = [] if self.options.trainer.logger is False else [LearningRateMonitor()]
         if self.options.trainer.enable_checkpointing is not False:
             callbacks.append(ModelCheckpoint(out, "last", enable_version_counter=False, save_on_train_epoch_end=True))
@@ -72,7 +73,7 @@ class Fit(Command):
         if donor is not None and donor.architecture is not None:
             head, size = architecture.head, architecture.image_size or donor.architecture.image_size
             architecture = replace(donor.architecture, head=head, image_size=size, classes=architecture.classes)
-        size = architecture.image_size or default_image_size(architecture.backbone)
+        size = architecture.image_size or default_architecture(architecture.backbone, True).image_size
         if options.source is None:
             size = DIGIT_SIZE if options.dataset == "digits" else 32
             if architecture.image_size not in (None, size):

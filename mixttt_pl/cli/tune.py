@@ -13,7 +13,6 @@ from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.adaptation.precision import check_precision
 from mixttt_pl.cli.arguments import command_line, resolve_configs
-from mixttt_pl.cli.inputs import Inputs
 from mixttt_pl.cli.lightning import Parser
 from mixttt_pl.data.corruptions.names import CLEAN, VALIDATION
 from mixttt_pl.data.images import Selection, readable
@@ -23,6 +22,7 @@ from mixttt_pl.files import write_text
 from mixttt_pl.methods import changed
 from mixttt_pl.models.checkpoint import fingerprint
 from mixttt_pl.runs.folder import claim, new_folder, read_json, write_json
+from mixttt_pl.runs.inputs import Inputs
 from mixttt_pl.runs.search import Sample, Trial, search_space, trials
 
 FORMAT_VERSION = 1

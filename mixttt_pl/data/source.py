@@ -1,6 +1,7 @@
 """The training images, and the part of them that is held out."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,46 +12,61 @@ from torch.utils.data import DataLoader, DistributedSampler, default_collate
 from mixttt_pl.data.cifar import cifar
 from mixttt_pl.data.digits import digits
 from mixttt_pl.data.folder import FolderImages
+from mixttt_pl.data.holdout import SplitError, last_rows, record_split, recorded_rows
 from mixttt_pl.data.images import Images, Selection, readable, shuffled
 from mixttt_pl.data.options import DataOptions
+from mixttt_pl.preprocessing import Preprocessing
+
+
+def source_images(options: DataOptions, size: int | Preprocessing | None, labelled: bool) -> Images:
+    """All the training images, in an order that no seed changes."""
+    if options.source is not None:
+        folder = FolderImages(Path(options.source).expanduser(), size, options.pixel_range)
+        if labelled:
+            folder.require_labels()
+        return shuffled(folder)
+    if options.dataset == "digits":
+        return digits(train=True)
+    dataset = "cifar100" if options.dataset == "cifar100" else "cifar10"
+    return cifar(dataset, Path(options.root).expanduser(), True, options.download)
+
+
+def source_classes(options: DataOptions) -> list[str]:
+    """The sorted class folders of --data.source."""
+    return [] if options.source is None else FolderImages(Path(options.source).expanduser(), None).classes
 
 
 def split_source(
-    options: DataOptions, size: int | None, labelled: bool, record: Mapping[str, Any] | None = None
+    options: DataOptions,
+    size: int | Preprocessing | None,
+    labelled: bool,
+    record: Mapping[str, Any] | None = None,
+    to_score: bool = False,
 ) -> tuple[Images, Images]:
-    """The images to train or mix with, and the held-out ones. No seed changes the split.
+    """The images to train or mix with, and the held-out ones: those that a checkpoint's `record` says, or the last.
 
-    Given a checkpoint's `record`, the images that it was trained on are split as they were then.
+    Args:
+        to_score: Refuse where the record does not fit these images, since the last ones may have been trained on.
     """
-    if options.source is not None:
-        folder = FolderImages(Path(options.source).expanduser(), size)
-        if labelled:
-            folder.require_labels()
-        images = shuffled(folder)
-    elif options.dataset == "digits":
-        images = digits(train=True)
-    else:
-        dataset = "cifar100" if options.dataset == "cifar100" else "cifar10"
-        images = cifar(dataset, Path(options.root).expanduser(), True, options.download)
-    held = min(2000, len(images) // 10)
-    if options.holdout is not None:
-        held = options.holdout
-    elif record and record.get("source_count") == len(images):
-        held = record["holdout"]
-    if held >= len(images):
-        raise ValueError(f"Holding out {held} of {len(images)} training images leaves none: lower --data.holdout.")
-    cut = len(images) - held
-    return Selection(images, range(cut)), Selection(images, range(cut, len(images)))
+    images = source_images(options, size, labelled)
+    rows = None
+    if record and "holdout" in record:
+        with nullcontext() if to_score else suppress(SplitError):
+            rows = recorded_rows(images, record, options.holdout)
+    training, held_out = rows or last_rows(len(images), options.holdout)
+    return Selection(images, training), Selection(images, held_out)
 
 
 class SourceData(LightningDataModule):
-    """Batches of uint8 images and labels for `fit`."""
+    """Batches of uint8 images and labels for `fit`. What an `earlier` checkpoint held out stays held out."""
 
-    def __init__(self, options: DataOptions, size: int, seed: int) -> None:
+    def __init__(
+        self, options: DataOptions, size: int | Preprocessing, seed: int, earlier: Mapping[str, Any] | None = None
+    ) -> None:
         super().__init__()
         self.options, self.seed = options, seed
-        training, held_out = split_source(options, size, labelled=True)
-        self.split = {"holdout": len(held_out), "source_count": len(training) + len(held_out)}
+        training, held_out = split_source(options, size, True, earlier)
+        self.split = record_split(training, held_out)
         (self.training, problems), (self.held_out, more) = readable(training), readable(held_out)
         self.unreadable = problems + more
         if len(self.training) < 2 or len(self.training.classes) < 2:

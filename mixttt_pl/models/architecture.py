@@ -1,40 +1,98 @@
 """The plain values that describe a network."""
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from mixttt_pl.preprocessing import Interpolation, Library, Preprocessing, Resize
 
 Head = Literal["rotation", "projection"]
 MAX_IMAGE_SIZE = 2048
+# The backbones that their `config` describes: a transformers model, and a user's class.
+TRANSFORMERS, USER_CLASS = "transformers", "module"
+ALWAYS_STORED = ("backbone", "norm", "head", "image_size", "mean", "std", "classes")
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """The network. A checkpoint records all of this.
+    """The network and its input. A checkpoint records this, and the defaults are what one means by leaving a field out.
 
     Args:
-        backbone: resnet8, resnet14, resnet20, resnet26, resnet50 (all for small images), torchvision/NAME or timm/NAME.
+        backbone: resnet8, 14, 20, 26 or 50, torchvision/NAME, timm/NAME, TRANSFORMERS or USER_CLASS.
         norm: The normalisation layers of the built-in ResNets.
         head: The auxiliary head, if any.
-        image_size: Images are resized and centre-cropped to this side. By default the backbone's own.
-        mean: Subtracted from the three channels. By default the backbone's own.
-        std: Divides the three channels. By default the backbone's own.
-        classes: The class names, in the order of the logits. By default the training data's.
+        image_size: The side of the input, or its height and width. By default the backbone's own.
+        mean: Subtracted from the channels. By default the backbone's own.
+        std: Divides the channels. By default the backbone's own.
+        classes: The class names, in the order of the logits.
+        channels: As in `Preprocessing`, like `resize`, `crop_share`, `interpolation` and `library`.
+        bgr: Whether the backbone reads the channels in reverse.
+        outputs: The width of the last layer, where that is not the number of classes.
+        subset: The outputs that `classes` name, where the others are dropped.
+        config: A transformers model's configuration, or the init arguments of a user's class.
     """
 
     backbone: str = "resnet26"
     norm: Literal["group", "batch"] = "group"
     head: Head | None = None
-    image_size: int | None = None
+    image_size: int | list[int] | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
     classes: list[str] | None = None
+    channels: int = 3
+    resize: Resize = "fit"
+    crop_share: float = 1.0
+    interpolation: Interpolation = "bicubic"
+    library: Library = "pillow"
+    bgr: bool = False
+    outputs: int | None = None
+    subset: list[int] | None = None
+    config: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.norm not in ("group", "batch") or self.head not in ("rotation", "projection", None):
             raise ValueError(f"Unknown norm {self.norm!r} or head {self.head!r}.")
-        if self.image_size is not None and not 8 <= self.image_size <= MAX_IMAGE_SIZE:
+        if self.image_size is not None and not all(8 <= side <= MAX_IMAGE_SIZE for side in sides(self.image_size)):
             raise ValueError(f"image_size must be from 8 to {MAX_IMAGE_SIZE}, not {self.image_size}.")
-        if any(values is not None and len(values) != 3 for values in (self.mean, self.std)):
-            raise ValueError("mean and std each need three values.")
+        if any(values is not None and len(values) != self.channels for values in (self.mean, self.std)):
+            raise ValueError(f"mean and std each need {'three values' if self.channels == 3 else 'one value'}.")
+        if not all(map(math.isfinite, [*(self.mean or []), *(self.std or [])])):
+            raise ValueError(f"mean and std must be finite, not {self.mean} and {self.std}.")
         if self.std is not None and min(self.std) <= 0:
             raise ValueError(f"std must be positive, not {self.std}.")
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        assert self.image_size is not None
+        height, width = sides(self.image_size)
+        return Preprocessing(
+            height, width, self.resize, self.crop_share, self.interpolation, self.channels, self.library
+        )
+
+    @property
+    def output_count(self) -> int:
+        return self.outputs or len(self.classes or [])
+
+    def describe(self) -> dict[str, Any]:
+        """What a checkpoint stores."""
+        defaults = asdict(Architecture())
+        return {name: value for name, value in asdict(self).items() if name in ALWAYS_STORED or value != defaults[name]}
+
+
+def sides(image_size: int | list[int]) -> tuple[int, int]:
+    """Height and width."""
+    if isinstance(image_size, int):
+        return image_size, image_size
+    if len(image_size) != 2:
+        raise ValueError(f"image_size must be one side, or [height, width], not {image_size}.")
+    return image_size[0], image_size[1]
+
+
+def size_of(height: int, width: int) -> int | list[int]:
+    """The one way in which an `image_size` is stored."""
+    return height if height == width else [height, width]
+
+
+def numbered(count: int) -> list[str]:
+    """Class names for a model that has none."""
+    return [str(number) for number in range(count)]

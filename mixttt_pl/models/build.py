@@ -1,77 +1,86 @@
 """Builds a Network from its Architecture."""
 
+import re
 from collections import OrderedDict
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mixttt_pl.models.architecture import Architecture, Head
+from mixttt_pl.models.architecture import TRANSFORMERS, Architecture, Head
+from mixttt_pl.models.cutting import cut, with_outputs
+from mixttt_pl.models.layout import Layout
 from mixttt_pl.models.network import Network, Normalise
 from mixttt_pl.models.resnet import Norm, preactivation_resnet, resnet50
 
 DEPTHS = {f"resnet{depth}": depth for depth in (8, 14, 20, 26, 50)}
 PROJECTION_WIDTH = 128
+BACKBONE = "encoder.backbone."
+"""What the keys of a library's model, or of a user's, start with in a Network."""
+
+
+def default_architecture(backbone: str, released_preprocessing: bool = False) -> Architecture:
+    """A backbone's own input, and the class names of its pretrained weights."""
+    if backbone in DEPTHS:
+        return Architecture(backbone, image_size=32, mean=[0.5] * 3, std=[0.5] * 3)
+    from mixttt_pl.models.libraries import library_architecture  # timm is slow to import.
+
+    return library_architecture(backbone, released_preprocessing)
 
 
 def build(architecture: Architecture, pretrained: bool = False) -> Network:
     """A network whose `architecture` has every default filled in."""
+    if architecture.backbone == TRANSFORMERS:
+        from mixttt_pl.models.huggingface import configured_model
+
+        return around(configured_model(architecture), architecture).train()
+    defaults = default_architecture(architecture.backbone, released_preprocessing=True)
+    missing = [name for name in ("image_size", "mean", "std", "classes") if getattr(architecture, name) is None]
+    architecture = replace(architecture, **{name: getattr(defaults, name) for name in missing})
     if architecture.backbone in DEPTHS:
         if pretrained:
             raise ValueError(f"{architecture.backbone} has no pretrained weights: name a torchvision/ or timm/ model.")
-        architecture = _fill(architecture, image_size=32, mean=[0.5] * 3, std=[0.5] * 3)
-        layers, classifier, heads = _built_in(architecture)
-    else:
-        from mixttt_pl.models.libraries import library_defaults, library_model  # timm is slow to import.
+        return _assembled(architecture, *_built_in(architecture)).train()
+    from mixttt_pl.models.libraries import library_model
 
-        defaults = library_defaults(architecture.backbone)
-        architecture = _fill(architecture, **defaults)
-        size = architecture.image_size or 0
-        model = library_model(architecture.backbone, pretrained, size).eval()
-        linear = detach_classifier(model, torch.linspace(0, 1, size).expand(1, 3, size, size))
-        layers, heads = [("backbone", model)], pooled_heads(architecture.head, linear.in_features)
-        classifier = linear
-        if architecture.classes != defaults["classes"] and architecture.classes:
-            classifier = nn.Linear(linear.in_features, len(architecture.classes))
-    norm = architecture.norm if architecture.backbone in DEPTHS else None
-    normalise = Normalise(architecture.mean or [], architecture.std or [], norm)
-    network = Network(nn.Sequential(OrderedDict([("normalise", normalise), *layers])), classifier, heads)
-    network.architecture = architecture
+    model = library_model(architecture, pretrained).eval()
+    shapes = {key: list(value.shape) for key, value in model.state_dict().items()}
+    classifier, moved = cut(model, example_for(architecture))
+    heads = pooled_heads(architecture.head, classifier.in_features)
+    other_outputs = architecture.output_count != classifier.out_features
+    other_names = architecture.classes != defaults.classes and not architecture.subset
+    if architecture.classes and (other_outputs or other_names):
+        has_bias = any(key.endswith("bias") for key in moved)
+        classifier = with_outputs(classifier, architecture.output_count)
+        shapes |= {key: [architecture.output_count, *shapes[key][1:]] for key in moved.values()}
+        if not has_bias:
+            moved |= {key.replace("weight", "bias"): name[: -len("weight")] + "bias" for key, name in moved.items()}
+    network = _assembled(architecture, [("backbone", model)], classifier, heads)
+    keys = {key: BACKBONE + key for key in model.state_dict()} | {
+        old: f"classifier.{new}" for new, old in moved.items()
+    }
+    network.layout = Layout(keys, shapes={key: shapes[key] for key in moved.values() if key in shapes})
     return network.train()
 
 
-def default_image_size(backbone: str) -> int:
-    if backbone in DEPTHS:
-        return 32
-    from mixttt_pl.models.libraries import library_defaults
-
-    return library_defaults(backbone)["image_size"]
-
-
-@torch.no_grad()
-def detach_classifier(model: nn.Module, example: Tensor) -> nn.Linear:
-    """Takes the last Linear layer out of a model in eval mode, which then gives features."""
-    model.register_forward_hook(_unwrap)
-    linears = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, nn.Linear) and name]
-    try:
-        logits = model(example)
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"{type(model).__name__} cannot take {tuple(example.shape[1:])} images: {error}") from error
-    if linears:
-        name, linear = linears[-1]
-        model.set_submodule(name, nn.Identity())
-        with suppress(RuntimeError):
-            if torch.allclose(linear(model(example)), logits, atol=1e-4):
-                return linear
-    raise ValueError(f"{type(model).__name__} does not end in one Linear layer, so it cannot be cut in two.")
+def around(model: nn.Module, architecture: Architecture) -> Network:
+    """A Network that normalises its input and runs `model` uncut. A Network inside it keeps its parts."""
+    if isinstance(model, Network) and type(model).forward is Network.forward:
+        network = _assembled(architecture, [("backbone", model.encoder)], model.classifier, dict(model.heads.items()))
+        keys = {key: re.sub(r"^encoder\.", BACKBONE, key) for key in model.state_dict()}
+    else:
+        network = _assembled(architecture, [("backbone", model)], nn.Identity(), {})
+        keys = {key: BACKBONE + key for key in model.state_dict()}
+    network.layout = Layout(keys)
+    return network
 
 
-def _unwrap(_: nn.Module, __: object, output: Any) -> Tensor:
-    return getattr(output, "logits", output)
+def example_for(architecture: Architecture, count: int = 1) -> Tensor:
+    """`count` images of the shape that the network takes."""
+    channels, height, width = architecture.preprocessing.shape
+    return torch.linspace(0, 1, width).expand(count, channels, height, width).contiguous()
 
 
 def pooled_heads(head: Head | None, width: int) -> dict[str, nn.Module]:
@@ -82,21 +91,26 @@ def pooled_heads(head: Head | None, width: int) -> dict[str, nn.Module]:
     return {head: nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs))}
 
 
+def _assembled(
+    architecture: Architecture, layers: list[tuple[str, nn.Module]], classifier: nn.Module, heads: dict[str, nn.Module]
+) -> Network:
+    norm = architecture.norm if architecture.backbone in DEPTHS else None
+    normalise = Normalise(architecture.mean or [], architecture.std or [], norm, architecture.bgr)
+    network = Network(nn.Sequential(OrderedDict([("normalise", normalise), *layers])), classifier, heads)
+    network.architecture = architecture
+    return network
+
+
 def _built_in(architecture: Architecture) -> tuple[list[tuple[str, nn.Module]], nn.Module, dict[str, nn.Module]]:
     if not architecture.classes:
         raise ValueError("The architecture needs its class names.")
     norm: Norm = nn.BatchNorm2d if architecture.norm == "batch" else partial(nn.GroupNorm, 8)
-    depth = DEPTHS[architecture.backbone]
-    trunk, top, width = resnet50(norm) if depth == 50 else preactivation_resnet(depth, norm)
-    linear = nn.Linear(width, len(architecture.classes))
+    depth, channels = DEPTHS[architecture.backbone], architecture.channels
+    trunk, top, width = resnet50(norm, channels) if depth == 50 else preactivation_resnet(depth, norm, channels)
+    linear = nn.Linear(width, architecture.output_count)
     if architecture.head != "rotation":
         return [*trunk.named_children(), *top.named_children()], linear, pooled_heads(architecture.head, width)
     branch = deepcopy(top)
     branch.add_module("fc", nn.Linear(width, 4))
     top.add_module("fc", linear)
     return list(trunk.named_children()), top, {"rotation": branch}
-
-
-def _fill(architecture: Architecture, **defaults: object) -> Architecture:
-    missing = {name: value for name, value in defaults.items() if getattr(architecture, name) is None}
-    return replace(architecture, **missing)  # type: ignore[arg-type]

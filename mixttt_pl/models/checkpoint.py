@@ -1,8 +1,6 @@
 """Checkpoints: Lightning's layout, holding tensors and plain values only."""
 
 import hashlib
-import pickle
-import zipfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,96 +8,99 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mixttt_pl.files import check_version, replacing
-from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.build import build
+from mixttt_pl.files import check_version
+from mixttt_pl.models.architecture import USER_CLASS, Architecture
+from mixttt_pl.models.build import around, build
+from mixttt_pl.models.cutting import unwrap_logits
+from mixttt_pl.models.layout import Layout
 from mixttt_pl.models.network import Network
+from mixttt_pl.models.options import UNSET
+from mixttt_pl.models.pretrained import is_pretrained, pretrained_network
+from mixttt_pl.models.state_dicts import check_finite, fill
+from mixttt_pl.models.tensors import read_tensors, write_tensors
+from mixttt_pl.models.user_code import UserClass
 from mixttt_pl.presets import find_checkpoint
 
 FORMAT_VERSION = 1
 PREFIX = "network."
-LIBRARIES = ("timm/", "torchvision/")
+SPLIT = ("holdout", "source_count", "held_out")
 
 
 def load(checkpoint: str | Path) -> Network:
     """A network on the CPU and in eval mode.
 
     Args:
-        checkpoint: A file, a shipped checkpoint's name, or timm/NAME or torchvision/NAME for pretrained weights.
+        checkpoint: A file that mixttt wrote, a shipped checkpoint's name, a transformers folder, or timm/NAME,
+            torchvision/NAME or hf/NAME for pretrained weights.
     """
-    return load_with_record(checkpoint)[0]
-
-
-def load_with_record(checkpoint: str | Path) -> tuple[Network, dict[str, Any]]:
-    """The network, and all else that the file holds."""
-    if isinstance(checkpoint, str) and checkpoint.startswith(LIBRARIES) and not Path(checkpoint).is_file():
-        network = build(Architecture(checkpoint), pretrained=True).eval()
-        if not network.architecture or not network.architecture.classes:
-            raise ValueError(f"{checkpoint} has no pretrained classifier: train one with `mixttt fit`.")
-        return network, {}
+    if is_pretrained(checkpoint):
+        return pretrained_network(checkpoint, UNSET)
     path = find_checkpoint(checkpoint)
-    content = read(path)
+    return rebuild(read(path), path)
+
+
+def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = None) -> Network:
+    """The network that a checkpoint's `content` describes. Only the caller can name a user's class."""
     if content.get("hyper_parameters", {}) is None:
         raise ValueError(f"{path} holds a model of your own. Build it, adapt it, and call the adapter's `restore`.")
     try:
-        with torch.random.fork_rng(devices=[]):
-            network = build(Architecture(**content["hyper_parameters"]))
-        weights = {name.removeprefix(PREFIX): value for name, value in content.pop("state_dict").items()}
+        architecture = Architecture(**content["hyper_parameters"])
+        weights = {name.removeprefix(PREFIX): value for name, value in content["state_dict"].items()}
+        layout = Layout(**content["layout"]) if content.get("layout") else None
     except (TypeError, KeyError, AttributeError) as error:
         raise ValueError(f"{path} does not describe a network: {error}") from error
-    fill(network, weights, path)
-    return network.eval(), content
+    if architecture.backbone == USER_CLASS and user_class is None:
+        raise ValueError(f"{path} holds a model of your own class. Name that class with --module.")
+    if architecture.backbone != USER_CLASS and user_class is not None:
+        raise ValueError(f"{path} says what its network is: leave out --module.")
+    with torch.random.fork_rng(devices=[]):
+        if user_class is None:
+            network = build(architecture)
+        else:
+            network = around(user_model(user_class.with_saved(architecture.config or {})), architecture)
+    fill(network, weights, {name: name for name in weights}, f"The weights in {path} do not fit")
+    check_finite(network, path)
+    network.layout, network.split = layout, {key: content[key] for key in SPLIT if key in content} or None
+    return network.eval()
+
+
+def user_model(user_class: UserClass) -> nn.Module:
+    model = user_class.make(nn.Module).float().eval()
+    model.register_forward_hook(unwrap_logits)
+    return model
 
 
 def save(model: nn.Module, path: Path, **record: Any) -> None:
     """Writes the weights and architecture, with any tensors and plain values in `record`."""
-    weights = {PREFIX + name: value.detach().cpu().contiguous() for name, value in model.state_dict().items()}
+    weights = {PREFIX + name: _on_cpu(value) for name, value in model.state_dict().items()}
     write_tensors({**header(model), **record, "state_dict": weights}, path)
 
 
 def header(model: nn.Module) -> dict[str, Any]:
-    architecture = model.architecture if isinstance(model, Network) else None
-    return {"format_version": FORMAT_VERSION, "hyper_parameters": architecture and asdict(architecture)}
+    """What a checkpoint says about its model."""
+    if not isinstance(model, Network) or model.architecture is None:
+        return {"format_version": FORMAT_VERSION, "hyper_parameters": None}
+    described = {"format_version": FORMAT_VERSION, "hyper_parameters": model.architecture.describe()}
+    return described | (model.split or {}) | ({"layout": asdict(model.layout)} if model.layout else {})
 
 
 def read(path: Path) -> dict[str, Any]:
+    path = path.expanduser()
     content = read_tensors(path)
-    if "format_version" not in content:
-        raise ValueError(f"{path} is not a mixttt checkpoint. `mixttt import` converts those of TTT and TTT++.")
+    if not is_checkpoint(content):
+        raise ValueError(
+            f"{path} is not a mixttt checkpoint. The commands take a state dict with --model.backbone or --module, "
+            "and `mixttt import` converts those of TTT and TTT++."
+        )
     check_version(content, FORMAT_VERSION, path)
     return content
 
 
-def read_tensors(path: Path) -> dict[str, Any]:
-    """A dictionary that torch.save wrote, read without running any code from it."""
-    with path.open("rb") as file:
-        if file.read(512).lstrip().startswith((b"<", b"{", b"version https://git-lfs")):
-            raise ValueError(f"{path} is text, not a checkpoint: a download may have saved an error page.")
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError, ValueError) as error:
-        unsafe = _unsafe_types(path)
-        cause = f"it holds {', '.join(unsafe)}, which could run code" if unsafe else "it is damaged, or no checkpoint"
-        raise ValueError(f"{path} cannot be loaded: {cause}.") from error
-    if not isinstance(content, dict):
-        raise ValueError(f"{path} holds a {type(content).__name__}, not a checkpoint.")
-    return content
-
-
-def write_tensors(content: dict[str, Any], path: Path) -> None:
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        try:
-            torch.save(content, file)
-        except RuntimeError as error:  # How torch reports a failed write, with the real cause chained to it.
-            raise OSError(f"Cannot write {path}: {error.__context__ or error}") from error
-
-
-def fill(model: nn.Module, weights: dict[str, Tensor], path: Path) -> None:
-    """Loads weights that must fit exactly."""
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise ValueError(f"The weights in {path} do not fit. {error}") from error
+def is_checkpoint(content: dict[str, Any]) -> bool:
+    """Whether mixttt wrote this. Others' files may have a `format_version` too."""
+    return "format_version" in content and (
+        "hyper_parameters" in content or not any(map(_has_tensors, content.values()))
+    )
 
 
 def fingerprint(model: nn.Module) -> str:
@@ -111,8 +112,9 @@ def fingerprint(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
-def _unsafe_types(path: Path) -> list[str]:
-    try:
-        return torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-    except (ValueError, RuntimeError, pickle.UnpicklingError):
-        return []
+def _has_tensors(value: Any) -> bool:
+    return any(map(_has_tensors, value.values())) if isinstance(value, dict) else isinstance(value, Tensor)
+
+
+def _on_cpu(value: Any) -> Any:
+    return value.detach().cpu().contiguous() if isinstance(value, Tensor) else value

@@ -1,6 +1,7 @@
 """Backbones from torchvision and timm, by name."""
 
 import difflib
+from dataclasses import replace
 from typing import Any
 
 import timm
@@ -8,41 +9,75 @@ import torchvision
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import nn
 
+from mixttt_pl.models.architecture import Architecture, numbered, sides, size_of
+from mixttt_pl.preprocessing import crop_share
+
 # Their pretrained forms preprocess differently from their plain ones, so a checkpoint could not be rebuilt.
 TORCHVISION_REFUSED = ("googlenet", "inception_v3")
+# Image towers of image-text models, whose last layer projects to the space that they share with text.
+EMBEDDING_FAMILIES = ("clip", "_pe_core_")
 
 
-def library_defaults(backbone: str) -> dict[str, Any]:
-    """The image size, normalisation and class names that go with the pretrained weights."""
+def library_architecture(backbone: str, released_preprocessing: bool = False) -> Architecture:
+    """The input and the class names that go with the pretrained weights.
+
+    With `released_preprocessing`, pictures are fitted to a square, as runs begun on version 0.1 had them.
+    """
     library, name = _checked(backbone)
     if library == "torchvision":
         transform = torchvision.models.get_model_weights(name)["DEFAULT"].transforms()
-        size, mean, std, count, subset = transform.crop_size[0], transform.mean, transform.std, 1000, "imagenet-1k"
+        height = width = transform.crop_size[0]
+        mean, std, classes = transform.mean, transform.std, imagenet_classes()
+        share = crop_share(height, transform.resize_size[0])
+        steps = {"resize": "shorter", "crop_share": share, "interpolation": transform.interpolation.value}
     else:
         config: Any = timm.get_pretrained_cfg(name)
-        size, mean, std, count = config.input_size[1], config.mean, config.std, config.num_classes
-        subset = infer_imagenet_subset(config.to_dict()) or ""
-    if subset:
-        info = ImageNetInfo(subset)
-        classes = [f"{wnid} {info.label_name_to_description(wnid)}" for wnid in info.label_names()]
-    else:
-        classes = [str(number) for number in range(count)]
-    return {"image_size": size, "mean": list(mean), "std": list(std), "classes": classes}
+        (_, height, width), mean, std = config.input_size, config.mean, config.std
+        subset = infer_imagenet_subset(config.to_dict())
+        classes = imagenet_classes(subset) if subset else numbered(config.num_classes)
+        resize = "squash" if config.crop_mode == "squash" else "shorter"
+        steps = {"resize": resize, "crop_share": config.crop_pct, "interpolation": config.interpolation}
+    fitted = Architecture(backbone, image_size=height, mean=list(mean), std=list(std), classes=classes)
+    return fitted if released_preprocessing else replace(fitted, image_size=size_of(height, width), **steps)
 
 
-def library_model(backbone: str, pretrained: bool, image_size: int) -> nn.Module:
-    library, name = _checked(backbone)
+def imagenet_classes(subset: str = "imagenet-1k") -> list[str]:
+    info = ImageNetInfo(subset)
+    return [f"{wnid} {info.label_name_to_description(wnid)}" for wnid in info.label_names()]
+
+
+def gives_embeddings(architecture: Architecture) -> bool:
+    """Whether the pretrained weights end in an embedding, which has the shape of logits and names no class."""
+    unnamed = architecture.classes == numbered(architecture.output_count)
+    return unnamed and any(family in architecture.backbone for family in EMBEDDING_FAMILIES)
+
+
+def library_model(architecture: Architecture, pretrained: bool) -> nn.Module:
+    """The whole model, with the classifier of its pretrained form."""
+    library, name = _checked(architecture.backbone)
+    assert architecture.image_size is not None
+    height, width = sides(architecture.image_size)
     try:
         if library == "torchvision":
-            return torchvision.models.get_model(name, weights="DEFAULT" if pretrained else None)
+            sized = {"image_size": height} if name.startswith("vit_") and not pretrained else {}
+            model = torchvision.models.get_model(name, weights="DEFAULT" if pretrained else None, **sized)
+            return model if architecture.channels == 3 else _for_grey(model)
         config: Any = timm.get_pretrained_cfg(name)
-        resized = config.fixed_input_size and image_size != config.input_size[1]
-        arguments: dict[str, Any] = {"img_size": image_size} if resized else {}
+        arguments: dict[str, Any] = {} if architecture.channels == 3 else {"in_chans": architecture.channels}
+        if config.fixed_input_size and (height, width) != tuple(config.input_size[1:]):
+            arguments["img_size"] = height if height == width else (height, width)
         return timm.create_model(name, pretrained, num_classes=config.num_classes or 2, **arguments)
     except Exception as error:
-        if not pretrained:
-            raise
-        raise OSError(f"Cannot get the pretrained weights of {backbone}: {error}") from error
+        if pretrained:
+            raise OSError(f"Cannot get the pretrained weights of {architecture.backbone}: {error}") from error
+        raise ValueError(f"{architecture.backbone} cannot be built for {height} x {width} images: {error}") from error
+
+
+def _for_grey(model: nn.Module) -> nn.Module:
+    """Sums the first convolution over its input channels, as timm does."""
+    first = next(layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
+    first.weight, first.in_channels = nn.Parameter(first.weight.detach().sum(1, keepdim=True)), 1
+    return model
 
 
 def _checked(backbone: str) -> tuple[str, str]:

@@ -1,11 +1,13 @@
 """A classifier cut into an encoder and the heads that share it."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import Architecture
+from mixttt_pl.models.layout import Layout
 
 
 class Network(nn.Module):
@@ -13,6 +15,10 @@ class Network(nn.Module):
 
     architecture: Architecture | None = None
     """How to build it again; None for a network put together by hand."""
+    layout: Layout | None = None
+    """The keys that its weights have outside mixttt; None if they have no others."""
+    split: dict[str, Any] | None = None
+    """Which of its training images were held out, if that is known."""
 
     def __init__(self, encoder: nn.Module, classifier: nn.Module, heads: Mapping[str, nn.Module] | None = None) -> None:
         super().__init__()
@@ -21,7 +27,9 @@ class Network(nn.Module):
         self.heads = nn.ModuleDict(heads)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.classifier(self.encoder(images))
+        logits = self.classifier(self.encoder(images))
+        subset = self.architecture and self.architecture.subset
+        return logits[:, subset] if subset else logits
 
 
 class Normalise(nn.Module):
@@ -29,15 +37,16 @@ class Normalise(nn.Module):
 
     mean: Tensor
     std: Tensor
+    bgr = False
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float], norm: str | None = None) -> None:
+    def __init__(self, mean: Sequence[float], std: Sequence[float], norm: str | None = None, bgr: bool = False) -> None:
         super().__init__()
-        self.norm = norm
+        self.norm, self.bgr = norm, bgr
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        images = (images - self.mean) / self.std
+        images = ((images.flip(1) if self.bgr else images) - self.mean) / self.std
         # Convolutions are faster with channels last and GroupNorm is slower: on a CPU, float32 gains, bfloat16 loses.
         plain_cpu = images.is_cpu and not torch.is_autocast_enabled("cpu")
         channels_last = self.norm == "batch" or (self.norm == "group" and plain_cpu)

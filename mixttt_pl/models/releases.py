@@ -1,23 +1,17 @@
 """Reads the checkpoints of the TTT and TTT++ releases."""
 
-import argparse
 import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from mixttt_pl.models.architecture import Architecture
+from mixttt_pl.models.architecture import Architecture, numbered
 from mixttt_pl.models.build import DEPTHS, build
-from mixttt_pl.models.checkpoint import read_tensors
 from mixttt_pl.models.network import Network
+from mixttt_pl.models.state_dicts import check_finite, fill
+from mixttt_pl.models.tensors import read_tensors
 
-# Beside their weights, TTT's files hold errors as NumPy scalars, and TTT++'s the training options.
-SCALAR = np.float64(0).__reduce__()[0]
-HARMLESS: list[Any] = [argparse.Namespace, SCALAR, (SCALAR, "numpy.core.multiarray.scalar"), np.dtype]
-HARMLESS += [np.dtypes.Float64DType, np.dtypes.Float32DType, np.dtypes.Int64DType]
 TTTPP_NORMALISATION = {
     10: ([0.4914, 0.4822, 0.4465], [0.2023, 0.1994, 0.2010]),
     100: ([0.5071, 0.4867, 0.4408], [0.2675, 0.2565, 0.2761]),
@@ -40,8 +34,7 @@ TTTPP = {
 
 def import_release(path: Path, class_names: dict[int, list[str]]) -> Network:
     """The network in such a file. Its classes are named from `class_names` by their count, or else numbered."""
-    with torch.serialization.safe_globals(HARMLESS):
-        content = read_tensors(path)
+    content = read_tensors(path)
     theirs = {
         f"{part}.{name}".replace(".module.", "."): value
         for part in ("net", "model", "head")
@@ -53,20 +46,12 @@ def import_release(path: Path, class_names: dict[int, list[str]]) -> Network:
         raise ValueError(
             f"{path} is neither a TTT checkpoint (net, with fc.bias) nor a TTT++ one (model, with fc.bias)."
         )
-    classes = class_names.get(len(last), [str(number) for number in range(len(last))])
+    classes = class_names.get(len(last), numbered(len(last)))
     architecture, renames = (_ttt if "net.fc.bias" in theirs else _tttpp)(theirs, classes)
     network = build(architecture).eval()
-    ours = network.state_dict()
-    names = {key: _renamed(key, renames) for key in theirs}
-    faults = [f"{key} is unexpected" for key, name in names.items() if name not in ours]
-    for key, name in names.items():
-        if name in ours and (shape := tuple(getattr(theirs[key], "shape", [None]))) != ours[name].shape:
-            faults.append(f"{key} is {shape}, not {tuple(ours[name].shape)}")
-    absent = [name for name in ours if name not in names.values() and not name.endswith("num_batches_tracked")]
-    if faults := faults + [f"{name} is missing" for name in absent]:
-        more = f"; and {len(faults) - 8} more" if len(faults) > 8 else ""
-        raise ValueError(f"{path} does not fit {architecture.backbone}: {'; '.join(faults[:8])}{more}.")
-    network.load_state_dict(ours | {names[key]: value for key, value in theirs.items()})
+    keys = {key: _renamed(key, renames) for key in theirs}
+    fill(network, theirs, keys, f"{path} does not fit {architecture.backbone}")
+    check_finite(network, path)
     return network
 
 

@@ -52,23 +52,23 @@ class Bottleneck(nn.Module):
         return (self.bn3(self.conv3(inner)) + self.shortcut(x)).relu_()
 
 
-def preactivation_resnet(depth: int, norm: Norm) -> Parts:
+def preactivation_resnet(depth: int, norm: Norm, channels: int = 3) -> Parts:
     def stage(inputs: int, outputs: int) -> nn.Sequential:
         blocks = range((depth - 2) // 6)
         return nn.Sequential(*(PreActivationBlock(outputs if block else inputs, outputs, norm) for block in blocks))
 
-    trunk = _named(conv1=conv(3, 16), layer1=stage(16, 16), layer2=stage(16, 32))
+    trunk = _named(conv1=conv(channels, 16), layer1=stage(16, 16), layer2=stage(16, 32))
     top = _named(layer3=stage(32, 64), bn=norm(64), relu=nn.ReLU(), pool=nn.AdaptiveAvgPool2d(1), flat=nn.Flatten())
     return trunk, top, 64
 
 
-def resnet50(norm: Norm) -> Parts:
+def resnet50(norm: Norm, channels: int = 3) -> Parts:
     def stage(inputs: int, width: int, blocks: int, stride: int) -> nn.Sequential:
         first = Bottleneck(inputs, width, stride, norm)
         return nn.Sequential(first, *(Bottleneck(4 * width, width, 1, norm) for _ in range(blocks - 1)))
 
     trunk = _named(
-        conv1=conv(3, 64),
+        conv1=conv(channels, 64),
         bn1=norm(64),
         relu1=nn.ReLU(),
         layer1=stage(64, 64, 3, 1),

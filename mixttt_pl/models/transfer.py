@@ -3,6 +3,7 @@
 from torch import nn
 
 from mixttt_pl.models.network import Network
+from mixttt_pl.models.state_dicts import fill
 
 
 def start_from(network: Network, donor: Network) -> None:
@@ -12,9 +13,11 @@ def start_from(network: Network, donor: Network) -> None:
     """
     assert network.architecture is not None and donor.architecture is not None
     layers = list(zip(_main_layers(network), _main_layers(donor), strict=True))
-    same_classes = network.architecture.classes == donor.architecture.classes
+    own_classes, given_classes = ((a.classes, a.output_count) for a in (network.architecture, donor.architecture))
+    same_classes = own_classes == given_classes
     for own, given in layers if same_classes else layers[:-1]:
-        own.load_state_dict(given.state_dict())
+        weights = given.state_dict()
+        fill(own, weights, {key: key for key in weights}, "The weights to start from do not fit this image size")
 
 
 def _main_layers(network: Network) -> list[nn.Module]:

@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from lightning import LightningModule
@@ -20,6 +21,7 @@ from mixttt_pl.models.checkpoint import header
 from mixttt_pl.models.network import Network
 from mixttt_pl.modules.muon import MuonAdam
 from mixttt_pl.modules.recipe import Recipe
+from mixttt_pl.modules.saving import check_converging
 
 
 class SourceModule(LightningModule):
@@ -29,12 +31,25 @@ class SourceModule(LightningModule):
         super().__init__()
         self.network, self.recipe, self.seed = network.train(), recipe, seed
         self.accuracy = MulticlassAccuracy(max(classes, 2), average="micro")
+        self.record: dict[str, Any] = {}
+        """What each checkpoint keeps beside the network."""
+        self._earlier_batches: int | None = None
         if recipe.freeze_encoder:
             network.encoder.requires_grad_(False).eval()
             if not recipe.class_weight:
                 network.classifier.requires_grad_(False).eval()
 
+    def on_train_start(self) -> None:
+        if self._earlier_batches not in (None, self.trainer.num_training_batches):
+            raise ValueError(
+                f"An epoch had {self._earlier_batches} batches, and has {self.trainer.num_training_batches} now, which "
+                "would upset the schedule. Resume with the same devices and batch size, or start anew with --init_from."
+            )
+
     def training_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
+        # Dropout draws from torch's generator, which a checkpoint does not hold.
+        key = np.random.SeedSequence((self.seed, self.current_epoch, batch_idx, self.global_rank))
+        torch.manual_seed(int(key.generate_state(1)[0]))
         with region(self.device, ambient_dtype(self.device)):
             return self._loss(batch, batch_idx)
 
@@ -71,6 +86,10 @@ class SourceModule(LightningModule):
         pairs = torch.cat([features[: len(second)], features[len(first) :]])
         return main, Contrastive().agreement(self.network.heads["projection"](pairs))
 
+    def on_train_epoch_end(self) -> None:
+        """Runs before the checkpoint is saved."""
+        check_converging(self.network, self.current_epoch)
+
     def validation_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
         if len(batch[1]):
             with region(self.device, ambient_dtype(self.device)):
@@ -93,4 +112,12 @@ class SourceModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(header(self.network), **self.trainer.datamodule.record())  # type: ignore[attr-defined]
+        checkpoint.update(header(self.network), **self.record)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        # Each start has the whole of its time limit, and saves to its own folder.
+        states = checkpoint.get("callbacks", {})
+        fresh = ("Timer", "ModelCheckpoint", "LastWholeEpoch")
+        checkpoint["callbacks"] = {name: state for name, state in states.items() if not name.startswith(fresh)}
+        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        self._earlier_batches = progress["current"]["ready"] if progress["is_last_batch"] else None

@@ -83,3 +83,20 @@ def test_names_an_error_page_and_a_cut_download(rotation, tmp_path):
         (tmp_path / "got.ckpt").write_bytes(content)
         with pytest.raises(ValueError, match=cause):
             load(tmp_path / "got.ckpt")
+
+
+def test_refuses_weights_that_are_not_finite(rotation, tmp_path):
+    weights = torch.load(rotation)["state_dict"]
+    weights["network.encoder.conv1.weight"][0, 0, 0, 0] = torch.nan
+    with pytest.raises(ValueError, match=r"NaN or infinite values in encoder\.conv1\.weight"):
+        load(edited(rotation, tmp_path / "edited.ckpt", state_dict=weights))
+
+
+def test_an_adapted_checkpoint_goes_to_the_home_folder_and_knows_what_was_held_out(contrastive, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    adapter = adapt(load(contrastive), "tent")
+    adapter.save("~/x")
+    adapter.restore("~/x")
+    assert not Path("~").exists()
+    held_out = torch.load(tmp_path / "home" / "x")["held_out"]
+    assert len(held_out) == 4 and held_out == torch.load(contrastive)["held_out"]

@@ -1,9 +1,16 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
+import timm
 import torch
+import torchvision
 from helpers import pictures
+from PIL import Image
 
 from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.build import build
+from mixttt_pl.models.build import build, default_architecture
+from mixttt_pl.models.libraries import library_model
 from mixttt_pl.models.transfer import start_from
 
 TEN = list("0123456789")
@@ -47,3 +54,39 @@ def test_starting_from_a_network_that_is_cut_elsewhere_keeps_its_predictions():
     start_from(network, donor)
     images = pictures(2, dtype=torch.float32)
     assert torch.equal(network(images), donor(images))
+
+
+@pytest.mark.parametrize("name", ["resnetv2_18", "dla46x_c", "deit_tiny_distilled_patch16_224"])
+def test_a_backbone_that_ends_in_a_convolution_or_two_heads_is_cut_without_changing_it(name):
+    architecture = Architecture(f"timm/{name}", head="rotation", image_size=32, mean=[0] * 3, std=[1] * 3, classes=TEN)
+    network, images = build(architecture).eval(), pictures(2, size=32, dtype=torch.float32)
+    for parameter in network.classifier.parameters():
+        parameter.data.normal_()
+    whole = timm.create_model(name, num_classes=10, **({"img_size": 32} if "deit" in name else {})).eval()
+    whole.load_state_dict(network.layout.renamed(network.state_dict()))
+    torch.testing.assert_close(network(images), whole(images), atol=1e-4, rtol=1e-4)
+    assert network.heads["rotation"](network.encoder(images)).shape == (2, 4)
+
+
+def test_vit_h_14_is_rebuilt_at_the_size_of_its_pretrained_weights():
+    architecture = default_architecture("torchvision/vit_h_14")
+    with torch.device("meta"):
+        model = library_model(architecture, pretrained=False)
+    assert architecture.image_size == 518 and model.encoder.pos_embedding.shape[1] == 37 * 37 + 1
+
+
+@pytest.mark.parametrize(
+    "backbone", ["timm/resnet18.a1_in1k", "timm/convnext_tiny.fb_in22k_ft_in1k_384", "torchvision/resnet50"]
+)
+def test_a_backbone_gets_its_librarys_pixels(backbone):
+    library, name = backbone.split("/")
+    if library == "timm":
+        transform = timm.data.create_transform(**timm.data.resolve_data_config(timm.get_pretrained_cfg(name).to_dict()))
+    else:
+        transform = torchvision.models.get_model_weights(name).DEFAULT.transforms()
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (301, 410, 3), np.uint8))
+    architecture = default_architecture(backbone)
+    ours = (architecture.preprocessing(picture) / 255 - architecture.mean) / architecture.std
+    np.testing.assert_allclose(ours, transform(picture).permute(1, 2, 0), atol=1e-5)
+    released = replace(architecture, resize="fit", crop_share=1.0, interpolation="bicubic")
+    assert default_architecture(backbone, released_preprocessing=True) == released

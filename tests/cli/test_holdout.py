@@ -1,0 +1,58 @@
+"""`validate` and `tune` score only pictures that `fit` did not train on."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import coloured
+
+from mixttt_pl.data.options import DataOptions, ShiftOptions
+from mixttt_pl.data.source import SourceData
+from mixttt_pl.methods import read_method
+from mixttt_pl.runs.inputs import Inputs
+
+
+def scored(checkpoint, **options):
+    images = Inputs(str(checkpoint), ShiftOptions(source="train", **options), held_out=True).shifts(0)[0].images
+    return [Path(images.path(row)) for row in range(len(images))]
+
+
+@pytest.fixture(autouse=True)
+def copy(train):
+    shutil.copytree(train, "train")
+
+
+def test_the_same_pictures_are_held_out_after_the_folder_changes(rotation):
+    held = scored(rotation)
+    assert len(held) == 4 and scored(rotation, holdout=2) == held[2:]
+    coloured("blue", np.random.default_rng(9)).save("train/blue/added.png")
+    next(path for path in Path("train/red").iterdir() if path not in held).unlink()
+    held[0] = held[0].rename(held[0].with_name("renamed.png"))
+    held.pop().unlink()
+    assert scored(rotation) == held
+    partners, _ = Inputs(str(rotation), ShiftOptions(source="train"), True).partners(read_method("mixttt"), 0)
+    assert len(partners) == 38
+    with pytest.raises(ValueError, match="held out 4 images, and was trained on the rest"):
+        scored(rotation, holdout=5)
+    for path in held:
+        path.unlink()
+    with pytest.raises(ValueError, match="None of the 4 images"):
+        scored(rotation)
+
+
+def test_a_checkpoint_with_only_counts_is_refused_once_they_differ(rotation):
+    content = torch.load(rotation)
+    del content["held_out"]
+    torch.save(content, "released.ckpt")
+    assert scored("released.ckpt") == scored(rotation)
+    Path("train/red/0.png").unlink()
+    with pytest.raises(ValueError, match="trained with 42 images, and there are 41 now"):
+        scored("released.ckpt")
+
+
+def test_a_picture_whose_copy_was_trained_on_does_not_count_as_held_out():
+    data = SourceData(DataOptions(source="train"), 8, 0)
+    shutil.copy(data.held_out.path(0), data.training.path(0))
+    assert SourceData(DataOptions(source="train"), 8, 0).split["held_out"] == data.split["held_out"][1:]
