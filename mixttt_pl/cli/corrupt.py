@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from mixttt_pl.data.corruptions.names import ALL, SEVERITIES, checked
 from mixttt_pl.data.corruptions.parameters import LARGEST_SMALL_SIDE
 from mixttt_pl.data.folder import FolderImages
 from mixttt_pl.data.generated import mark_generated
-from mixttt_pl.data.images import ArrayImages, UnreadableImageError
+from mixttt_pl.data.images import ArrayImages, UnreadableImageError, readable
 from mixttt_pl.models.architecture import MAX_IMAGE_SIZE
 
 Jobs = list[Callable[[], Any]]
@@ -33,6 +34,8 @@ def main(args: list[str]) -> None:
     parser.add_argument("--out", type=Path, help="for a folder: where to write (default: FOLDER-C)")
     parser.add_argument("--severities", nargs="+", type=int, choices=SEVERITIES, help="for a folder (default: all)")
     parser.add_argument("--size", type=int, help="for a folder: the side to write (default: 224; small images' own)")
+    deep = "for a folder of files of more than 8 bits: the value of white, or [black,white]"
+    parser.add_argument("--pixel_range", "--data.pixel_range", type=_numbers, metavar="RANGE", help=deep)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int, default=min(os.cpu_count() or 1, 8))
     options = parser.parse_args(args[1:])
@@ -47,15 +50,22 @@ def main(args: list[str]) -> None:
     print(f"{folder} holds {', '.join(names)}." + (f" {len(problems)} images were unreadable." if problems else ""))
 
 
+def _numbers(text: str) -> float | list[float]:
+    numbers = [float(number) for number in text.strip("[]").split(",")]
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
 def _cifar_jobs(options: argparse.Namespace, names: list[str]) -> tuple[Path, Jobs]:
-    if options.out or options.severities or options.size:
-        raise ValueError("--out, --severities and --size are for folders: the CIFAR layout fixes them.")
+    if options.out or options.severities or options.size or options.pixel_range:
+        raise ValueError("--out, --severities, --size and --pixel_range are for folders: the CIFAR layout fixes them.")
     folder = options.root / cifar_c.FOLDERS[options.images]
     clean = cifar(options.images, options.root, False, options.download)
     pixels = np.stack([clean.read(index) for index in range(len(clean))])
-    mark_generated(folder, seed=options.seed, images=ArrayImages(pixels, clean.labels, clean.classes).digest())
+    mark_generated(
+        folder, len(pixels), seed=options.seed, images=ArrayImages(pixels, clean.labels, clean.classes).digest()
+    )
     cifar_c.write_labels(folder, clean.labels)
-    missing = [name for name in names if not (folder / f"{name}.npy").exists()]
+    missing = [name for name in names if not cifar_c.is_whole(folder / f"{name}.npy")]
     return folder, [partial(cifar_c.write_corruption, folder, pixels, name, options.seed) for name in missing]
 
 
@@ -64,11 +74,14 @@ def _folder_jobs(options: argparse.Namespace, names: list[str]) -> tuple[Path, J
     folder = options.out or source.with_name(f"{source.name}-C")
     if folder.resolve().is_relative_to(source):
         raise ValueError(f"--out must lie outside {source}.")
-    images = FolderImages(source, None)
-    images.size = _default_size(images) if options.size is None else options.size
-    check_range("--size", images.size, 8, MAX_IMAGE_SIZE)
-    mark_generated(folder, seed=options.seed, size=images.size, images=images.digest())
+    images = FolderImages(source, None, options.pixel_range)
+    images.size = size = _default_size(images) if options.size is None else options.size
+    check_range("--size", size, 8, MAX_IMAGE_SIZE)
+    count = len(readable(images, warn=False)[0])
+    mark_generated(folder, count, seed=options.seed, size=size, images=images.digest())
     severities = options.severities or list(SEVERITIES)
+    for name, severity in product(names, severities):  # If this is interrupted, those not begun show as unfinished.
+        (folder / name / str(severity)).mkdir(parents=True, exist_ok=True)
     return folder, [partial(folder_c.write_corruption, folder, images, n, severities, options.seed) for n in names]
 
 

@@ -1,5 +1,9 @@
 """CIFAR-10, CIFAR-100 and CIFAR-10.1."""
 
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +14,7 @@ from mixttt_pl.data.images import ArrayImages, Images, shuffled
 
 RELEASES = {"cifar10": CIFAR10, "cifar100": CIFAR100}
 CIFAR10_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+TIMEOUT_SECONDS = 60.0
 
 
 def cifar(dataset: str, root: Path, train: bool, download: bool) -> Images:
@@ -21,8 +26,9 @@ def cifar(dataset: str, root: Path, train: bool, download: bool) -> Images:
         images.require_labels()
         return shuffled(images)
     try:
-        stored = release(root, train=train, download=download)
-    except (RuntimeError, OSError) as error:
+        with timing_out():
+            stored = release(root, train=train, download=download)
+    except (RuntimeError, OSError, HTTPException) as error:
         cause = f"The download failed ({error})" if download else f"{dataset} is missing or damaged under {root}"
         raise FileNotFoundError(
             f"{cause}. Download it with --data.download true (--download for corrupt and benchmark), "
@@ -41,6 +47,17 @@ def cifar10_1(root: Path) -> Images:
     raise FileNotFoundError(
         f"Put cifar10.1_v6_data.npy and cifar10.1_v6_labels.npy from github.com/modestyachts/CIFAR-10.1 in {root}."
     )
+
+
+@contextmanager
+def timing_out() -> Iterator[None]:
+    """Ends a download when its server stays silent. torchvision's have no timeout of their own."""
+    before = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)
+    try:
+        yield
+    finally:
+        socket.setdefaulttimeout(before)
 
 
 def open_array(path: Path) -> np.ndarray:

@@ -1,11 +1,15 @@
 """CIFAR-10-C and CIFAR-100-C in the official layout: read, downloaded or generated."""
 
-from pathlib import Path
+import shutil
+import tarfile
+from http.client import HTTPException
+from pathlib import Path, PurePosixPath
 
 import numpy as np
-from torchvision.datasets.utils import download_url, extract_archive
+from filelock import FileLock
+from torchvision.datasets.utils import download_url
 
-from mixttt_pl.data.cifar import open_array, open_pixels
+from mixttt_pl.data.cifar import open_array, open_pixels, timing_out
 from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.corruptions.names import SEVERITIES
 from mixttt_pl.data.generated import is_generated
@@ -23,14 +27,18 @@ def cifar_c(dataset: str, root: Path, name: str, severity: int, classes: list[st
     """One corruption at one severity, memory-mapped."""
     folder = root / FOLDERS[dataset]
     path = folder / f"{name}.npy"
-    if not (path.is_file() and (folder / "labels.npy").is_file()):
+    if not is_whole(path):
         if not download or is_generated(folder):
             how = f"move {folder} away and use" if is_generated(folder) else "use"
             raise FileNotFoundError(
-                f"{path} or its labels.npy is missing. Generate it with `mixttt corrupt {dataset} --root {root}`, "
-                f"or {how} --data.download true to get the official files (2.9 GB) from {ARCHIVES[dataset][0]}."
+                f"{path} or its labels.npy is missing or cut short. Generate it with `mixttt corrupt {dataset} --root "
+                f"{root}`, or {how} --data.download true to get the official files (2.9 GB) "
+                f"from {ARCHIVES[dataset][0]}."
             )
-        _download(dataset, root)
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / f".{folder.name}.lock"):  # Each device's process comes here.
+            if not is_whole(path):
+                _download(dataset, root)
     labels = open_array(folder / "labels.npy")
     if labels.ndim != 1 or len(labels) % len(SEVERITIES) or labels.dtype.kind not in "iu":
         raise ValueError(f"{folder / 'labels.npy'} should hold the integer labels five times over.")
@@ -55,13 +63,31 @@ def _save(path: Path, array: np.ndarray) -> None:
         np.save(file, array)
 
 
-def _download(dataset: str, root: Path) -> None:
-    url, md5 = ARCHIVES[dataset]
-    archive = root / f"{FOLDERS[dataset]}.tar"
+def is_whole(path: Path) -> bool:
+    """Whether a corruption's array and the labels beside it are there in full."""
     try:
-        download_url(url, root, archive.name, md5)
+        open_array(path)
+        open_array(path.with_name("labels.npy"))
+    except (FileNotFoundError, ValueError):
+        return False
+    return True
+
+
+def _download(dataset: str, root: Path) -> None:
+    """A sound archive from an earlier start is used again. It stays until every file is in place."""
+    url, md5 = ARCHIVES[dataset]
+    folder, archive = root / FOLDERS[dataset], root / f"{FOLDERS[dataset]}.tar"
+    try:
+        with timing_out():
+            download_url(url, root, archive.name, md5)
     except RuntimeError as error:
         raise OSError(f"{archive} fails its checksum: {url} may have sent an error page or stopped early.") from error
-    except OSError as error:
+    except (OSError, HTTPException) as error:
         raise OSError(f"Cannot download {url} ({error}). `mixttt corrupt {dataset}` generates the set.") from error
-    extract_archive(archive, root, remove_finished=True)
+    with tarfile.open(archive) as packed:
+        for member in packed:
+            name = PurePosixPath(member.name).name
+            if name.endswith(".npy") and (content := packed.extractfile(member)):
+                with replacing(folder / name) as scratch, scratch.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+    archive.unlink()

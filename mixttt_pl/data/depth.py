@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 from PIL import Image, ImageFile
-from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION
+from PIL.TiffImagePlugin import BITSPERSAMPLE, MM, OPEN_INFO, PHOTOMETRIC_INTERPRETATION
 
 PixelRange = tuple[float, float]
 MIN_IS_WHITE = 0
@@ -16,6 +16,8 @@ LOW_BYTES = {
     for order, other in OTHER_ORDER.items()
 }
 GREY_AND_ALPHA = "LA;16B"
+# Pillow knows 16-bit min-is-white TIFF only in the little-endian order.
+OPEN_INFO.setdefault((MM, MIN_IS_WHITE, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
 
 def is_deep(image: ImageFile.ImageFile) -> bool:

@@ -1,20 +1,25 @@
-"""Folders of image files, in class folders or unlabelled."""
+"""Folders of image files: in class folders, labelled by a table, or unlabelled."""
 
+import copy
 import hashlib
+import logging
 import os
-import unicodedata
-from functools import cached_property
+from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from mixttt_pl.data.decode import decode
-from mixttt_pl.data.images import UNLABELLED, Images
+from mixttt_pl.data.classes import some
+from mixttt_pl.data.decode import decode, deep_extremes
+from mixttt_pl.data.images import UNLABELLED, Images, UnreadableImageError
+from mixttt_pl.data.labels import read_labels
+from mixttt_pl.data.listing import canonical, list_images
 from mixttt_pl.data.options import black_and_white
 from mixttt_pl.preprocessing import Preprocessing
 
-# HEIC is listed so that such files are reported as unreadable instead of passed over.
-SUFFIXES = {f".{suffix}" for suffix in "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm avif heic heif".split()}  # noqa: SIM905
+RANGE_SAMPLE = 16
+log = logging.getLogger(__name__)
 
 
 class FolderImages(Images):
@@ -23,13 +28,12 @@ class FolderImages(Images):
     def __init__(
         self, root: Path, size: int | Preprocessing | None, pixel_range: float | list[float] | None = None
     ) -> None:
-        self.pixel_range = black_and_white(pixel_range)
         self.root, self.size, self.files = root, size, list_images(root)
-        folders = [_canonical(file.partition("/")[0]) if "/" in file else None for file in self.files]
-        self.classes = sorted({folder for folder in folders if folder is not None})
-        self.sorted_by_class = bool(self.classes)
-        numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
-        self.labels = np.array([numbers.get(folder, UNLABELLED) for folder in folders], np.int64)
+        self.pixel_range = black_and_white(pixel_range)
+        self._digest: str | None = None
+        self._label_by_folders()
+        if pixel_range is None:
+            self._warn_of_range()
 
     def read(self, index: int) -> np.ndarray:
         return decode(self.root / self.files[index], self.size, self.pixel_range)
@@ -38,59 +42,100 @@ class FolderImages(Images):
         return str(self.root / self.files[index])
 
     def digest(self) -> str:
-        return self._digest
-
-    @cached_property
-    def _digest(self) -> str:
-        digest = hashlib.sha256()
-        for file in self.files:
-            digest.update(os.fsencode(file))
-            try:
-                with (self.root / file).open("rb") as stream:
+        if self._digest is None:
+            digest = hashlib.sha256(b"" if self.pixel_range is None else str(self.pixel_range).encode())
+            for file in self.files:
+                digest.update(os.fsencode(file))
+                with suppress(OSError), (self.root / file).open("rb") as stream:  # Reading it will report it.
                     digest.update(hashlib.file_digest(stream, "sha256").digest())
-            except OSError:
-                continue  # Reading it will report it.
-        return digest.hexdigest()
+            self._digest = digest.hexdigest()
+        return self._digest
 
     def require_labels(self) -> None:
         loose = np.flatnonzero(self.labels == UNLABELLED)
         if len(loose):
             raise ValueError(
-                f"{len(loose)} images, such as {self.path(loose[0])}, are in no class folder. "
-                f"Sort them as {self.root}/CLASS/IMAGE, or use `mixttt predict`, which needs no labels."
+                f"{len(loose)} images, such as {self.path(loose[0])}, are in no class folder. Sort them as "
+                f"{self.root}/CLASS/IMAGE. `mixttt test` also takes a CSV file as --data.labels, and `mixttt predict` "
+                "needs no labels."
             )
+        spellings = defaultdict(list)
+        for name in self.classes:
+            spellings[name.casefold()].append(name)
+        for same in spellings.values():
+            if len(same) > 1:
+                log.warning(
+                    "The class folders %s in %s differ only in case. Join them if they are one class.",
+                    some(same),
+                    self.root,
+                )
+
+    def below(self, folder: str) -> "FolderImages":
+        """The images in a first-level folder. Unless a table gave the labels, its own folders are the classes."""
+        rows = [row for row, file in enumerate(self.files) if canonical(file).startswith(f"{folder}/")]
+        if not rows:
+            raise ValueError(f"No picture in {self.root / folder} has a label.")
+        part = self._part(rows)
+        part.root = self.root / part.files[0].partition("/")[0]
+        part.files = [file.partition("/")[2] for file in part.files]
+        if self.unmatched is None:
+            part._label_by_folders()
+        else:
+            part.sorted_by_class = _grouped(part.labels)
+        return part
+
+    def labelled_by(self, table: Path, classes: list[str], keep_unlabelled: bool) -> "FolderImages":
+        """With the labels of a CSV file, which index `classes`."""
+        labels, stray_rows = read_labels(table, self.root, self.files, classes)
+        unlisted = [self.path(row) for row in np.flatnonzero(labels == UNLABELLED).tolist()]
+        if unlisted:
+            fate = "are not scored" if keep_unlabelled else "are left out"
+            log.warning("%d pictures have no label in %s, and %s: %s.", len(unlisted), table, fate, some(unlisted))
+        if stray_rows:
+            log.warning("%d rows of %s have no picture in %s: %s.", len(stray_rows), table, self.root, some(stray_rows))
+        rows = np.flatnonzero((labels != UNLABELLED) | keep_unlabelled).tolist()
+        part = self._part(rows)
+        part.labels, part.classes, part.sorted_by_class = labels[rows], classes, _grouped(labels[rows])
+        part.unmatched = {"pictures_without_row": unlisted, "rows_without_picture": stray_rows}
+        return part
+
+    def _part(self, rows: list[int]) -> "FolderImages":
+        part = copy.copy(self)
+        part.files, part.labels, part._digest = [self.files[row] for row in rows], self.labels[rows], None
+        return part
+
+    def _label_by_folders(self) -> None:
+        folders = [canonical(file.partition("/")[0]) if "/" in file else None for file in self.files]
+        self.classes = sorted({folder for folder in folders if folder is not None})
+        self.sorted_by_class = bool(self.classes)
+        numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
+        self.labels = np.array([numbers.get(folder, UNLABELLED) for folder in folders], np.int64)
+
+    def _warn_of_range(self) -> None:
+        """Looks at a few files of each type that can hold more than 8 bits."""
+        extremes: list[float] = []
+        for suffixes in ((".png",), (".tif", ".tiff"), (".pgm",)):
+            files = [file for file in self.files if file.lower().endswith(suffixes)]
+            for file in files[:: len(files) // RANGE_SAMPLE + 1]:
+                with suppress(UnreadableImageError):
+                    extremes += deep_extremes(self.root / file) or ()
+        if not extremes:
+            return
+        low, high = int(min(extremes)), int(max(extremes))
+        if low < 0 or high > 65535:
+            effect, suggestion = "clipped", f"[{low},{high}]"
+        elif high < 2**14:
+            effect, suggestion = "nearly black", str(2 ** max(8, high.bit_length()) - 1)
+        else:
+            return
+        log.warning(
+            "Pictures in %s hold values from %d to %d. Read as 0 to 65535, they are %s. "
+            "Give their range, as in --data.pixel_range %s.",
+            *(self.root, low, high, effect, suggestion),
+        )
 
 
-def list_images(root: Path) -> list[str]:
-    """Relative paths, without hidden files and what file managers and archivers leave behind."""
-    if not root.is_dir():
-        raise ValueError(f"{root} is not a folder.")
-
-    def stop(error: OSError) -> None:
-        raise error
-
-    found = []
-    for place, folders, names in os.walk(root, onerror=stop, followlinks=True):
-        here = Path(place)
-        folders[:] = [name for name in folders if _visible(name) and not _leads_back(here / name, root)]
-        relative = here.relative_to(root)
-        found += [(relative / n).as_posix() for n in names if _visible(n) and Path(n).suffix.lower() in SUFFIXES]
-    if not found:
-        raise ValueError(f"{root} holds no images (JPEG, PNG, WebP, BMP, TIFF, GIF, PPM or AVIF).")
-    return sorted(found, key=_canonical)
-
-
-def _visible(name: str) -> bool:
-    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
-
-
-def _leads_back(folder: Path, root: Path) -> bool:
-    """Whether this is a link to a folder that the walk is already inside."""
-    return folder.is_symlink() and any(
-        (root / above).resolve().is_relative_to(folder.resolve()) for above in folder.relative_to(root).parents
-    )
-
-
-def _canonical(name: str) -> str:
-    """macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name)
+def _grouped(labels: np.ndarray) -> bool:
+    """Whether each class's images stand together."""
+    labels = labels[labels != UNLABELLED]
+    return np.count_nonzero(np.diff(labels)) == len(set(labels.tolist())) - 1

@@ -19,15 +19,20 @@ class UnreadableImageError(ValueError):
 
 
 class Images(Dataset):
-    """Gives C x H x W uint8 images with their labels, which index `classes`."""
+    """Gives C x H x W images with their labels, which index `classes`.
+
+    Pixels are uint8. Only a data module whose pixels are not whole bytes gives float32, in [0, 1].
+    """
 
     labels: np.ndarray
     classes: list[str]
     sorted_by_class = False
+    unmatched: dict[str, list[str]] | None = None
+    """Where a table gave the labels: the pictures that have no row, and the rows that have no picture."""
 
     @abstractmethod
     def read(self, index: int) -> np.ndarray:
-        """One H x W x C uint8 image."""
+        """One H x W x C image."""
 
     @abstractmethod
     def digest(self) -> str:
@@ -72,6 +77,28 @@ class Selection(Images):
 
     def digest(self) -> str:
         return hashlib.sha256(self.images.digest().encode() + self.indices.tobytes()).hexdigest()
+
+
+class Relabelled(Images):
+    """Another set's images under other labels."""
+
+    def __init__(self, images: Images, labels: np.ndarray, classes: list[str]) -> None:
+        self.images, self.labels, self.classes = images, labels, classes
+        self.sorted_by_class, self.unmatched = images.sorted_by_class, images.unmatched
+
+    def read(self, index: int) -> np.ndarray:
+        return self.images.read(index)
+
+    def path(self, index: int) -> str:
+        return self.images.path(index)
+
+    def digest(self) -> str:
+        return self.images.digest()
+
+
+def as_floats(images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Pixels in [0, 1]."""
+    return images.to(dtype) / 255 if images.dtype == torch.uint8 else images.to(dtype)
 
 
 def shuffled(images: Images, seed: int = 0) -> Images:

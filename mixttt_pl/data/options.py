@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from mixttt_pl.adaptation.inputs import check_range
 
-Stream = Literal["separate", "continual", "mixed", "sorted"]
+Stream = Literal["separate", "continual", "gradual", "mixed", "sorted"]
+ClassOrder = Literal["stored", "shuffled", "sorted", "runs", "dirichlet"]
+ORDER_SETTINGS = {"runs": "run_length", "dirichlet": "concentration"}
 
 
 @dataclass(frozen=True)
@@ -56,29 +58,95 @@ class ShiftOptions(DataOptions):
     """The data.
 
     Args:
-        shifts: A corruption, clean, or a list of them. By default the 15 where they exist, else clean.
+        shifts: A corruption, clean, a domain, or a list of them. By default all domains, or the 15 corruptions where
+            they exist, else clean.
         severity: From 1 to 5, or a list.
         limit: Images taken from each shift.
-        stream: separate resets at each shift; continual never resets; mixed shuffles all shifts together; sorted is
-            separate, with each shift sorted by class.
+        stream: separate resets at each shift; continual never resets; gradual is continual, with each corruption's
+            severity rising from 1 and falling back; mixed shuffles all shifts together; sorted is separate, with each
+            shift sorted by class.
         summary: A file from `mixttt summarise`, in place of source images.
+        repeat: How many times each stream passes through its shifts, without a reset.
+        class_order: The order within a shift, or within a mixed stream. By default class-sorted data is shuffled, and
+            other data is as stored.
+        run_length: For class_order runs: images of one class in a row.
+        concentration: For class_order dirichlet: the lower, the longer one class lasts.
+        shuffle: Let the seed reorder the images, before any class order, also where the data would keep its order.
+        labels: A CSV file with the name and the class of each picture in the images' folder.
+        class_subset: Restrict the logits to these classes. true means those of the test images.
     """
 
-    shifts: str | list[str] | None = None
+    shifts: str | list[str | int] | None = None
     severity: int | list[int] = 5
     limit: int | None = None
     stream: Stream = "separate"
     summary: str | None = None
+    repeat: int = 1
+    class_order: ClassOrder | None = None
+    run_length: int = 32
+    concentration: float = 0.1
+    shuffle: bool = False
+    labels: str | None = None
+    class_subset: bool | list[str | int] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.shifts == [] or self.severity == []:
-            raise ValueError("data.shifts and data.severity cannot be empty.")
+        if [] in (self.shifts, self.severity, self.class_subset):
+            raise ValueError("data.shifts, data.severity and data.class_subset cannot be empty.")
         for severity in self.severities:
             check_range("data.severity", severity, 1, 5)
         if self.limit is not None:
             check_range("data.limit", self.limit, 1)
+        check_range("data.repeat", self.repeat, 1, 1000)
+        check_range("data.run_length", self.run_length, 1)
+        check_range("data.concentration", self.concentration, 1e-6)
+        self._check_order()
+        if self.labels is not None and self.images is None:
+            raise ValueError("--data.labels names the pictures of a folder: give that folder as --data.images.")
+
+    def _check_order(self) -> None:
+        if self.stream not in get_args(Stream) or self.class_order not in (None, *get_args(ClassOrder)):
+            raise ValueError(f"Unknown stream {self.stream!r} or class order {self.class_order!r}.")
+        if self.stream == "sorted" and self.class_order not in (None, "sorted"):
+            raise ValueError(f"--data.stream sorted contradicts --data.class_order {self.class_order}: use separate.")
+        if self.class_order == "stored" and (self.shuffle or self.stream == "mixed"):
+            raise ValueError("--data.class_order stored contradicts --data.shuffle and --data.stream mixed.")
+        for order, setting in ORDER_SETTINGS.items():
+            if self.class_order != order and getattr(self, setting) != getattr(ShiftOptions, setting):
+                raise ValueError(f"--data.{setting} is for --data.class_order {order}.")
+
+    @property
+    def shift_names(self) -> list[str]:
+        """Those that were asked for, each once."""
+        names = [self.shifts] if isinstance(self.shifts, str) else self.shifts or []
+        return list(dict.fromkeys(map(str, names)))
 
     @property
     def severities(self) -> list[int]:
         return list(dict.fromkeys(self.severity)) if isinstance(self.severity, list) else [self.severity]
+
+    @property
+    def one_stream(self) -> bool:
+        """Whether all shifts follow or mingle with one another without a reset."""
+        return self.stream in ("continual", "gradual", "mixed")
+
+    def describe_stream(self) -> dict[str, Any]:
+        """The settings that lay the stream out. Those at their defaults are left out, but for `stream`."""
+        names = [
+            name for name in ("class_order", "repeat", "shuffle") if getattr(self, name) != getattr(ShiftOptions, name)
+        ]
+        names += [setting for order, setting in ORDER_SETTINGS.items() if order == self.class_order]
+        return {name: getattr(self, name) for name in ("stream", *names)}
+
+    @property
+    def stream_name(self) -> str:
+        """Such as "continual, sorted by class, 10 times"."""
+        orders = {
+            "stored": "as stored",
+            "shuffled": "shuffled",
+            "sorted": "sorted by class",
+            "runs": f"runs of {self.run_length}",
+            "dirichlet": f"Dirichlet {self.concentration:g}",
+        }
+        parts = [self.stream, orders.get(self.class_order or ""), f"{self.repeat} times" if self.repeat > 1 else None]
+        return ", ".join(part for part in parts if part)

@@ -1,41 +1,30 @@
 """Finds the shifted images that the --data options name."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mixttt_pl.data.cifar import cifar, cifar10_1
 from mixttt_pl.data.cifar_c import FOLDERS, cifar_c
-from mixttt_pl.data.classes import match_classes
+from mixttt_pl.data.classes import ClassNames, match_classes
 from mixttt_pl.data.corruptions.apply import Corrupted
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST, checked
 from mixttt_pl.data.digits import SIZE as DIGIT_SIZE
 from mixttt_pl.data.digits import digits
 from mixttt_pl.data.folder import FolderImages
-from mixttt_pl.data.folder_c import stored_corruptions
+from mixttt_pl.data.folder_c import check_whole, whole_count
 from mixttt_pl.data.generated import is_generated
 from mixttt_pl.data.images import UNLABELLED, Images
+from mixttt_pl.data.layout import corruptions_in, domains_in
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.schedule import Found, Shift, schedule
 from mixttt_pl.preprocessing import Preprocessing
 
 # Each built-in data set's class count and image size.
 BUILT_IN = {"cifar10": (10, 32), "cifar10.1": (10, 32), "cifar100": (100, 32), "digits": (10, DIGIT_SIZE)}
-Found = tuple[Images, str | None]
-
-
-@dataclass(frozen=True)
-class Shift:
-    """`indices` are the images to use, in the order of their arrival. Clean images have severity 0 and no `origin`."""
-
-    name: str
-    severity: int
-    images: Images
-    indices: np.ndarray
-    origin: str | None
 
 
 def with_dataset(options: ShiftOptions, classes: list[str], size: int | Preprocessing) -> ShiftOptions:
@@ -58,14 +47,9 @@ def shifts_to_test(
 ) -> list[Shift]:
     root = Path(options.root).expanduser()
     if options.images is not None:
-        folder = Path(options.images).expanduser()
-        read = partial(_folder, classes=classes, size=size, labelled=labelled)
-        if stored := stored_corruptions(folder):
-            default = [name for name in stored if name in TEST] or stored
-            return _shifts(options, default, seed, partial(_stored, folder, read))
-        return shifts_of(read(folder), options, seed)
+        return _folder_shifts(Path(options.images).expanduser(), options, classes, size, seed, labelled)
     if options.dataset in FOLDERS:
-        return _shifts(options, list(TEST), seed, partial(_cifar, options, root, classes))
+        return _corruptions(options, list(TEST), seed, partial(_cifar, options, root, classes))
     if options.dataset == "digits":
         return shifts_of(digits(train=False), options, seed, TEST)
     return shifts_of(cifar10_1(root), options, seed)
@@ -77,7 +61,11 @@ def shifts_of(images: Images, options: ShiftOptions, seed: int, default: tuple[s
     def find(name: str, severity: int) -> Found:
         return (images, None) if name == CLEAN else (Corrupted(images, name, severity), "generated")
 
-    return _shifts(options, list(default), seed, find)
+    return _corruptions(options, list(default), seed, find)
+
+
+def domain_shifts(domains: Mapping[str, Images], options: ShiftOptions, seed: int) -> list[Shift]:
+    return schedule(list(domains), (), lambda name, _: (domains[name], None), options, seed)
 
 
 def match_labels(images: Images, classes: list[str]) -> Images:
@@ -87,18 +75,10 @@ def match_labels(images: Images, classes: list[str]) -> Images:
     return images
 
 
-def _shifts(options: ShiftOptions, default: list[str], seed: int, find: Callable[[str, int], Found]) -> list[Shift]:
-    names = [options.shifts] if isinstance(options.shifts, str) else options.shifts or default
-    order = cache(lambda count: np.random.default_rng(seed).permutation(count))
-    shifts = []
-    for name in checked(names, (*ALL, CLEAN)):
-        for severity in [0] if name == CLEAN else options.severities:
-            images, origin = find(name, severity)
-            indices = (order(len(images)) if images.sorted_by_class else np.arange(len(images)))[: options.limit]
-            if options.stream == "sorted":
-                indices = indices[images.labels[indices].argsort(kind="stable")]
-            shifts.append(Shift(name, severity, images, indices, origin))
-    return shifts
+def _corruptions(
+    options: ShiftOptions, default: list[str], seed: int, find: Callable[[str, int], Found]
+) -> list[Shift]:
+    return schedule(checked(options.shift_names or default, (*ALL, CLEAN)), ALL, find, options, seed)
 
 
 def _cifar(options: ShiftOptions, root: Path, classes: list[str], name: str, severity: int) -> Found:
@@ -109,25 +89,47 @@ def _cifar(options: ShiftOptions, root: Path, classes: list[str], name: str, sev
     return images, _origin(root / FOLDERS[options.dataset])
 
 
-def _stored(root: Path, read: Callable[[Path], Images], name: str, severity: int) -> Found:
-    folder = root / name / str(severity)
-    if not folder.is_dir():
-        raise ValueError(
-            f"{folder} does not exist. Choose with --data.shifts and --data.severity from those in {root}."
-        )
-    return read(folder), _origin(root)
-
-
 def _origin(folder: Path) -> str:
     return "generated" if is_generated(folder) else "official"
 
 
-def _folder(root: Path, classes: list[str], size: int | Preprocessing, labelled: bool) -> Images:
-    images = FolderImages(root, size)
+def _folder_shifts(
+    root: Path, options: ShiftOptions, classes: list[str], size: int | Preprocessing, seed: int, labelled: bool
+) -> list[Shift]:
+    def with_labels(images: FolderImages) -> FolderImages:
+        if options.labels is not None:
+            return images.labelled_by(Path(options.labels).expanduser(), classes, keep_unlabelled=not labelled)
+        return _labelled_by_folders(images, classes, labelled)
+
+    def stored(name: str, severity: int) -> Found:
+        folder = root / name / str(severity)
+        if not folder.is_dir():
+            raise ValueError(
+                f"{folder} does not exist. Choose with --data.shifts and --data.severity from those in {root}."
+            )
+        check_whole(folder, count)
+        return with_labels(FolderImages(folder, size, options.pixel_range)), _origin(root)
+
+    if corruptions := corruptions_in(root, classes):
+        count = whole_count(root)
+        return _corruptions(options, [name for name in corruptions if name in TEST] or corruptions, seed, stored)
+    check_whole(root, whole_count(root.resolve().parent.parent))  # It may be one severity of a generated folder.
+    images = FolderImages(root, size, options.pixel_range)
+    names = domains_in(images, classes, options.shift_names, by_folders=labelled and options.labels is None)
+    if not names:
+        return shifts_of(with_labels(images), options, seed)
+    if options.labels is None:
+        return domain_shifts({name: with_labels(images.below(name)) for name in names}, options, seed)
+    images = with_labels(images)
+    return domain_shifts({name: images.below(name) for name in names}, options, seed)
+
+
+def _labelled_by_folders(images: FolderImages, classes: list[str], labelled: bool) -> FolderImages:
     if labelled:
         images.require_labels()
-        return match_labels(images, classes)
-    with suppress(ValueError):  # Folders that are not the model's classes only group the pictures.
-        return match_labels(images, classes)
-    images.labels = np.full(len(images), UNLABELLED)
+    # Where no labels are needed, other folders only group the pictures. So do numbered ones, such as cameras or days.
+    if labelled or ClassNames(classes).names_all(images.classes):
+        match_labels(images, classes)
+    else:
+        images.labels = np.full(len(images), UNLABELLED)
     return images

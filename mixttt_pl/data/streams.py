@@ -1,7 +1,7 @@
 """Lays shifts out as streams, cuts those into batches, and deals them to devices."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from mixttt_pl.data.images import UnreadableImageError
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.data.shifts import Shift
+from mixttt_pl.data.order import arrival_order
+from mixttt_pl.data.schedule import Shift
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Span:
 
 
 class ShiftData(LightningDataModule):
-    """Batches of uint8 images that know their positions. Labels stay here, for scoring at the end.
+    """Batches of images that know their positions. Labels stay here, for scoring at the end.
 
     Args:
         whole_shifts: Make each shift one batch, for the offline methods.
@@ -40,8 +41,7 @@ class ShiftData(LightningDataModule):
         self.shift_of = np.repeat(np.arange(len(shifts)), counts)
         self.index_of = np.concatenate([shift.indices for shift in shifts])
         if options.stream == "mixed":
-            order = np.random.default_rng(seed).permutation(sum(counts))
-            self.shift_of, self.index_of, counts = self.shift_of[order], self.index_of[order], [sum(counts)]
+            counts = self._mix(seed)
         self.spans = list(self._cut(counts, whole_shifts))
         self.done = np.zeros(len(self.index_of), bool)
         """The positions that an earlier start finished."""
@@ -49,6 +49,14 @@ class ShiftData(LightningDataModule):
     def label_of(self, positions: np.ndarray) -> np.ndarray:
         pairs = zip(self.shift_of[positions], self.index_of[positions], strict=True)
         return np.array([self.shifts[shift].images.labels[index] for shift, index in pairs], np.int64)
+
+    def unmatched(self) -> dict[str, list[str]]:
+        """With a table of labels: the pictures that have no row, and the rows that have no picture."""
+        found: dict[str, list[str]] = {}
+        for shift in self.shifts:
+            for kind, names in (shift.images.unmatched or {}).items():
+                found[kind] = list(dict.fromkeys([*found.get(kind, []), *names]))
+        return found
 
     def loader(self) -> DataLoader:
         assert self.trainer is not None
@@ -61,13 +69,26 @@ class ShiftData(LightningDataModule):
 
     val_dataloader = test_dataloader = predict_dataloader = loader
 
+    def _mix(self, seed: int) -> list[int]:
+        """Shuffles the shifts of each cycle together, and gives the cycles' lengths."""
+        cycle_of = np.array([shift.cycle for shift in self.shifts])[self.shift_of]
+        rng, cycles = np.random.default_rng(seed), []
+        for cycle in np.unique(cycle_of):
+            positions = rng.permutation(np.flatnonzero(cycle_of == cycle))
+            cycles.append(positions[arrival_order(self.label_of(positions), replace(self.options, shuffle=False), rng)])
+        order = np.concatenate(cycles)
+        self.shift_of, self.index_of = self.shift_of[order], self.index_of[order]
+        return [len(positions) for positions in cycles]
+
     def _cut(self, counts: list[int], whole_shifts: bool) -> Iterator[Span]:
-        stop = 0
+        stop, stream = 0, 0
         for number, count in enumerate(counts):
+            if number and not self.options.one_stream and self.shifts[number].cycle == 1:
+                stream += 1
             start, stop = stop, stop + count
             size = count if whole_shifts else self.options.batch_size
             for first in range(start, stop, size):
-                yield Span(0 if self.options.stream == "continual" else number, first, min(first + size, stop))
+                yield Span(stream, first, min(first + size, stop))
 
 
 @dataclass

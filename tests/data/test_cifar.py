@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import socket
 import tarfile
 import threading
 from functools import partial
@@ -77,13 +78,13 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(SimpleHTTPRequestHandler, "log_message", lambda *_: None)
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as serving:
-        threading.Thread(target=serving.serve_forever).start()
+        threading.Thread(target=serving.serve_forever, args=[0.01]).start()
         yield f"http://127.0.0.1:{serving.server_port}"
         serving.shutdown()
 
 
-@pytest.mark.parametrize("sound", [True, False])
-def test_the_download_is_checked(tmp_path, server, monkeypatch, capsys, sound):
+@pytest.fixture
+def served(tmp_path, server, monkeypatch):
     np.save("fog.npy", np.tile(PIXELS[:10], (5, 1, 1, 1)))
     np.save("labels.npy", np.array(LABELS * 5))
     with tarfile.open("served.tar", "w") as archive:
@@ -92,6 +93,37 @@ def test_the_download_is_checked(tmp_path, server, monkeypatch, capsys, sound):
     served = tmp_path / "served.tar"
     md5 = hashlib.md5(served.read_bytes()).hexdigest()
     monkeypatch.setitem(cifar_c.ARCHIVES, "cifar10", (f"{server}/served.tar", md5))
+    return served
+
+
+def test_an_interrupted_unpacking_is_repaired_from_its_archive(tmp_path, served):
+    (folder := tmp_path / "data" / "CIFAR-10-C").mkdir(parents=True)
+    served.rename(tmp_path / "data" / "CIFAR-10-C.tar")
+    (folder / "labels.npy").write_bytes((tmp_path / "labels.npy").read_bytes())
+    (folder / "fog.npy").write_bytes((tmp_path / "fog.npy").read_bytes()[:5000])
+    with pytest.raises(FileNotFoundError, match=r"cut short.*--data\.download true"):
+        cifar_c.cifar_c("cifar10", folder.parent, "fog", 5, CIFAR10_CLASSES, False)
+    images = cifar_c.cifar_c("cifar10", folder.parent, "fog", 5, CIFAR10_CLASSES, True)
+    np.testing.assert_array_equal(images.pixels, PIXELS[:10])
+    assert not (tmp_path / "data" / "CIFAR-10-C.tar").exists()
+
+
+def test_a_silent_server_ends_the_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("mixttt_pl.data.cifar.TIMEOUT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/a.tar"
+        monkeypatch.setitem(cifar_c.ARCHIVES, "cifar10", (url, "0"))
+        monkeypatch.setattr(CIFAR10, "url", url)
+        with pytest.raises(OSError, match="timed out"):
+            cifar_c.cifar_c("cifar10", tmp_path, "fog", 5, CIFAR10_CLASSES, True)
+        with pytest.raises(OSError, match="timed out"):
+            cifar("cifar10", tmp_path, False, True)
+    assert socket.getdefaulttimeout() is None
+
+
+@pytest.mark.parametrize("sound", [True, False])
+def test_the_download_is_checked(tmp_path, served, capsys, sound):
     command = [*TEST, "--data.shifts=fog", "--data.download=true"]
     if sound:
         mixttt(*command)

@@ -9,7 +9,7 @@ from mixttt_pl.data.corruptions import blur, digital, noise, spatter, weather
 from mixttt_pl.data.corruptions.filters import to_bytes
 from mixttt_pl.data.corruptions.names import ALL
 from mixttt_pl.data.corruptions.parameters import LARGE, LARGEST_SMALL_SIDE, SMALL
-from mixttt_pl.data.images import Images
+from mixttt_pl.data.images import Images, Relabelled
 
 FUNCTIONS = {
     name: getattr(module, name)
@@ -33,18 +33,18 @@ def corrupt(pixels: np.ndarray, name: str, severity: int, seed: int, index: int)
         raise ValueError(f"{name} needs the extra: install mixttt-pl with [corrupt]. ({error})") from error
 
 
-class Corrupted(Images):
+class Corrupted(Relabelled):
     """Corrupts another set's images as they are read."""
 
     def __init__(self, images: Images, name: str, severity: int, seed: int = 0) -> None:
-        self.images, self.key = images, (name, severity, seed)
-        self.labels, self.classes, self.sorted_by_class = images.labels, images.classes, images.sorted_by_class
+        super().__init__(images, images.labels, images.classes)
+        self.key = (name, severity, seed)
 
     def read(self, index: int) -> np.ndarray:
-        return corrupt(self.images.read(index), *self.key, index)
-
-    def path(self, index: int) -> str:
-        return self.images.path(index)
+        pixels = self.images.read(index)
+        if pixels.dtype != np.uint8:
+            pixels = (pixels * 255).round().clip(0, 255).astype(np.uint8)
+        return corrupt(pixels, *self.key, index)
 
     def digest(self) -> str:
         return hashlib.sha256(f"{self.images.digest()}{self.key}".encode()).hexdigest()

@@ -1,0 +1,207 @@
+"""Any LightningDataModule as shifts and source images."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor
+
+from mixttt_pl.adaptation.inputs import RANGE_SLACK
+from mixttt_pl.data.corruptions.names import CLEAN, checked
+from mixttt_pl.data.given import gathered
+from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.data.loaders import (
+    LoadedImages,
+    Normalisation,
+    denormalised,
+    find_normalisation,
+    fixed_draws,
+    sampled,
+    split_batch,
+)
+from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.schedule import Shift
+from mixttt_pl.data.shifts import domain_shifts, shifts_of
+
+# Each stage's loaders: the first that the data module defines. Tuning never falls back on the test images.
+HOOKS = {
+    "validate": {"val_dataloader": "validate"},
+    "test": {"test_dataloader": "test"},
+    "predict": {"predict_dataloader": "predict", "test_dataloader": "test"},
+}
+FLAGS = "--model.mean and --model.std, or as the data module's attributes `mean` and `std`"
+log = logging.getLogger(__name__)
+
+
+class ModuleData:
+    """Reads a data module's loaders once, and undoes their normalisation. Several loaders are several domains.
+
+    Args:
+        stage: validate, test or predict.
+        mean: With `std`, the loaders' normalisation. By default it is looked for in their transforms.
+
+    Attributes:
+        mean: With `std`, what turns the images of the shifts back into those that the loaders gave.
+        shape: An image's channels, height and width.
+        classes: The class names, if the data module or its data set has them.
+        options: With the loader's batch size, unless another was asked for.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        options: ShiftOptions,
+        stage: str,
+        mean: list[float] | None = None,
+        std: list[float] | None = None,
+    ) -> None:
+        if options.images or options.dataset:
+            raise ValueError("--datamodule takes the place of --data.images and --data.dataset: give only one.")
+        if (mean is None) != (std is None):
+            raise ValueError("With --datamodule, give both --model.mean and --model.std, or neither.")
+        self.module, self.stage, self._gives_bytes = module, stage, False
+        with fixed_draws():
+            loaders = self._loaders(options.shift_names)
+        first = next(iter(loaders.values()))
+        stated = (mean, std) if mean and std else None
+        self._normalisation = stated or find_normalisation(*loaders.values(), module)
+        # A loader keeps its order, so it need not be read past the limit unless that order is to change.
+        self._reorders = bool(options.shuffle or options.class_order or options.stream in ("sorted", "mixed"))
+        limit = None if self._reorders or options.class_subset is True else options.limit
+        self._images = {}
+        for number, (name, loader) in enumerate(loaders.items()):
+            with fixed_draws():
+                self._images[name] = LoadedImages(self._batches(loader, self._normalisation, number), limit)
+        shapes = {tuple(images[0][0].shape) for images in self._images.values()}
+        if len(shapes) > 1:
+            raise ValueError(f"The data module's loaders give images of several shapes: {sorted(shapes)}.")
+        self.shape = shapes.pop()
+        self.pixels_known = True
+        mean, std = self._scale()
+        self.mean, self.std = (np.broadcast_to(values, self.shape[0]).tolist() for values in (mean, std))
+        self.classes = _class_names(module, first)
+        own_size = getattr(first, "batch_size", None) if options.batch_size == ShiftOptions.batch_size else None
+        self.options = replace(options, batch_size=own_size or options.batch_size)
+
+    @property
+    def has_source(self) -> bool:
+        return is_overridden("train_dataloader", self.module)
+
+    def require_pixels(self, what: str) -> None:
+        if not self.pixels_known:
+            raise ValueError(
+                f"{what} works on pixels in [0, 1], and the data module normalises them in a way that cannot be "
+                f"found. Give its mean and deviation as {FLAGS}."
+            )
+
+    def shifts(self, classes: list[str], seed: int, labelled: bool) -> list[Shift]:
+        for name, images in self._images.items():
+            images.classes, valid = classes, (images.labels >= 0) & (images.labels < len(classes))
+            if labelled and not valid.all():
+                raise ValueError(
+                    f"The loader {name!r} must give each image a class number from 0 to {len(classes) - 1}, as "
+                    "(images, labels). `mixttt predict` needs no labels."
+                )
+            if not valid.all():
+                images.labels = np.full(len(images), UNLABELLED)
+            grouped = bool(valid.all() and (np.diff(images.labels) >= 0).all())
+            images.sorted_by_class = grouped and self._reorders  # Then the limit draws from every class.
+            if grouped and not self._reorders:
+                log.warning("The loader %r gives one class after another. --data.shuffle true reorders it.", name)
+        if list(self._images) != [CLEAN]:
+            return domain_shifts(self._images, self.options, seed)
+        if set(self.options.shift_names) - {CLEAN}:
+            self.require_pixels("A corruption")
+        return shifts_of(self._images[CLEAN], self.options, seed)
+
+    def partners(self, count: int, seed: int) -> tuple[Tensor, list[str]]:
+        """Up to `count` uint8 training images, and no problems, in the form of `read_partners`."""
+        if not self.has_source:
+            raise ValueError(
+                "This method needs source images: give the data module a train_dataloader, or --data.source."
+            )
+        self.require_pixels("A method with source images")
+        with fixed_draws():
+            self._set_up("fit")
+            loader = next(iter(_named(self.module.train_dataloader()).values()))
+            normalisation = find_normalisation(loader) or self._normalisation
+            batches = self._batches(sampled(loader, count, seed), normalisation, 0)
+            images = gathered((pixels for pixels, _ in batches), count, clip=normalisation is not None)
+        if images.shape[1:] != self.shape:
+            raise ValueError(f"The training images are {tuple(images.shape[1:])}, and the others {self.shape}.")
+        return images, []
+
+    def _loaders(self, asked: list[str]) -> dict[str, Any]:
+        hook = next((hook for hook in HOOKS[self.stage] if is_overridden(hook, self.module)), None)
+        if hook is None:
+            raise ValueError(f"{type(self.module).__name__} has no {' or '.join(HOOKS[self.stage])}.")
+        # Data modules ask their Trainer about the stage and the devices. Here every process reads all the images.
+        self.module.trainer = SimpleNamespace(
+            **dict.fromkeys(("training", "sanity_checking"), False),
+            **{
+                "validating": self.stage == "validate",
+                "testing": self.stage == "test",
+                "predicting": self.stage == "predict",
+            },
+            **{"world_size": 1, "num_devices": 1, "global_rank": 0, "local_rank": 0, "current_epoch": 0},
+            is_global_zero=True,
+        )
+        self.module.prepare_data()
+        self._set_up(HOOKS[self.stage][hook])
+        loaders = _named(getattr(self.module, hook)())
+        if list(loaders) == [CLEAN]:
+            return loaders
+        return {name: loaders[name] for name in checked(asked or loaders, tuple(loaders))}
+
+    def _set_up(self, stage: str) -> None:
+        if stage == "validate":  # Many data modules make their validation set only for fit.
+            self.module.setup("fit")
+        self.module.setup(stage)
+
+    def _batches(
+        self, loader: Any, normalisation: Normalisation | None, number: int
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        for batch in loader:
+            batch = self.module.on_after_batch_transfer(self.module.on_before_batch_transfer(batch, number), number)
+            images, labels = split_batch(batch)
+            self._gives_bytes = images.dtype == torch.uint8
+            yield denormalised(images, normalisation), labels
+
+    def _scale(self) -> Normalisation:
+        """Where the normalisation is unknown, the span of the values stands in for it, which suits methods that never
+        touch pixels.
+        """
+        low, high = min(i.low for i in self._images.values()), max(i.high for i in self._images.values())
+        if low >= -RANGE_SLACK and high <= 1 + RANGE_SLACK:
+            return self._normalisation or ([0.0], [1 / 255 if self._gives_bytes else 1.0])
+        if self._normalisation is not None:
+            raise ValueError(
+                f"With the mean {self._normalisation[0]} and the deviation {self._normalisation[1]} undone, the data "
+                f"module's pixels span [{low:.3g}, {high:.3g}], not [0, 1]. Give those that it uses as {FLAGS}."
+            )
+        self.pixels_known, span = False, max(high - low, 2.0)
+        for images in self._images.values():
+            images.offset, images.scale = low, span
+        return [-low / span], [1 / span]
+
+
+def _named(loaders: Any) -> dict[str, Any]:
+    loaders = getattr(loaders, "iterables", loaders)  # A CombinedLoader
+    if isinstance(loaders, Mapping):
+        return {str(name): loader for name, loader in loaders.items()}
+    if not isinstance(loaders, list | tuple):
+        return {CLEAN: loaders}
+    return {CLEAN: loaders[0]} if len(loaders) == 1 else {f"loader_{n}": loader for n, loader in enumerate(loaders)}
+
+
+def _class_names(module: Any, loader: Any) -> list[str] | None:
+    dataset = getattr(loader, "dataset", None)
+    for holder in (module, dataset, getattr(dataset, "dataset", None)):
+        if isinstance(names := getattr(holder, "classes", None), list | tuple):
+            return list(map(str, names))
+    return None

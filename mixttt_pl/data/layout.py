@@ -1,0 +1,66 @@
+"""Tells the layouts of a folder apart: CLASS/IMAGE, DOMAIN/CLASS/IMAGE and CORRUPTION/SEVERITY/CLASS/IMAGE."""
+
+import logging
+from pathlib import Path
+
+from mixttt_pl.data.classes import ClassNames, some
+from mixttt_pl.data.corruptions.names import ALL, CLEAN, SEVERITIES, checked
+from mixttt_pl.data.folder import FolderImages
+from mixttt_pl.data.generated import is_generated
+from mixttt_pl.data.listing import canonical, subfolders
+
+LEVELS = {str(severity) for severity in SEVERITIES}
+log = logging.getLogger(__name__)
+
+
+def corruptions_in(root: Path, classes: list[str]) -> list[str]:
+    """The corruptions of a folder in ImageNet-C's layout. Classes and domains may be called fog too: then none."""
+    stored = [name for name in ALL if any((root / name / level).is_dir() for level in LEVELS)]
+    if not stored or is_generated(root):
+        return stored
+    known, first = ClassNames(classes), [folder.name for folder in subfolders(root)]
+    second = [folder for name in stored for folder in subfolders(root / name)]
+    sample = next((folder for folder in second if folder.name in LEVELS), None)
+    third = [folder.name for folder in subfolders(sample)] if sample else []
+    others, levels = [name for name in first if name not in stored], {folder.name for folder in second}
+    if known.names_all(third) or (known.means_all(third) and not known.names_all(first)):
+        if others:
+            log.warning("%s is read as CORRUPTION/SEVERITY/CLASS/IMAGE, without its folders %s.", root, some(others))
+        return stored
+    # No class folders confirm the layout, so nothing may contradict it.
+    numbered_classes = not third and known.names_all(levels)
+    return [] if others or not levels <= LEVELS or known.names_all(first) or numbered_classes else stored
+
+
+def domains_in(images: FolderImages, classes: list[str], asked: list[str], by_folders: bool) -> list[str]:
+    """The first-level folders to run as domains, or none if the folder is one set of images.
+
+    Args:
+        asked: The names given as --data.shifts.
+        by_folders: Folders must give the labels. Otherwise there are domains only where some are asked for.
+    """
+    known, first, asked = ClassNames(classes), images.classes, [canonical(name) for name in asked]
+    if not first or known.names_all(first):
+        return []
+    chosen = [name for name in asked if name in first]
+    paths = [canonical(file).split("/") for file in images.files]
+    second = {path[1] for path in paths if len(path) > 2 and path[0] in (chosen or first)}
+    if by_folders:
+        # Names outweigh numbers. Where neither level fits wholly, the error should be about the likelier one.
+        first_fits = any(known.named(name) for name in first) or known.means_all(first)
+        partly = not first_fits and any(known.meant(name) for name in second)
+        found = known.names_all(second) or (known.means_all(second) and not known.means_all(first)) or partly
+    else:
+        only_corruptions = all(name in (*ALL, CLEAN) for name in asked)
+        found = not only_corruptions or (bool(chosen) and known.means_all(second))
+        if chosen and not found:
+            log.warning(
+                "--data.shifts %s is applied to every picture in %s. To run the folder of that name, give it as "
+                "--data.images.",
+                *(some(chosen), images.root),
+            )
+    if not found:
+        return []
+    if loose := [path[0] for path in paths if len(path) == 1]:
+        log.warning("Leaving out %d pictures that are in no domain of %s: %s.", len(loose), images.root, some(loose))
+    return checked(asked or first, tuple(first))

@@ -1,0 +1,150 @@
+"""Other people's DataLoaders: their batches, their normalisation, and their images as ours."""
+
+import hashlib
+import random
+import tempfile
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from mixttt_pl.adaptation.pool import choose
+from mixttt_pl.data.images import UNLABELLED, Images
+
+Normalisation = tuple[list[float], list[float]]
+IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
+LABEL_KEYS = ("label", "labels", "target", "targets", "y", "class")
+# Where data sets, loaders and pipelines keep one another.
+HOLDERS = ("dataset", "datasets", "subset", "transform", "transforms")
+
+
+def split_batch(batch: Any) -> tuple[Tensor, Tensor | None]:
+    """The N x C x H x W images and the N labels, if any, of a tensor, a tuple or a dictionary."""
+    if isinstance(batch, Mapping):
+        images, labels = (next((batch[k] for k in keys if k in batch), None) for keys in (IMAGE_KEYS, LABEL_KEYS))
+    elif isinstance(batch, tuple | list):
+        images, labels = batch[0], batch[1] if len(batch) > 1 else None
+    else:
+        images, labels = batch, None
+    if not isinstance(images, Tensor) or images.ndim != 4:
+        found = tuple(images.shape) if isinstance(images, Tensor) else type(images).__name__
+        raise ValueError(
+            "A batch must be N x C x H x W images, a tuple that starts with them, or a dictionary with one of the keys "
+            f"{', '.join(IMAGE_KEYS)}. In their place this one has {found}."
+        )
+    if not isinstance(labels, Tensor):  # Such as the file names that a loader for predictions gives.
+        return images, None
+    labels = labels.reshape(len(images), -1)
+    if labels.shape[1] > 1 and ((labels == 0) | (labels == 1)).all() and (labels.sum(1) == 1).all():
+        return images, labels.long().argmax(1)
+    return images, labels[:, 0].long() if labels.shape[1] == 1 and (labels == labels.long()).all() else None
+
+
+def find_normalisation(*holders: Any) -> Normalisation | None:
+    """The `mean` and `std` of a Normalize in the transforms, or else those of a data set or data module itself."""
+    for holder in holders:
+        if isinstance(holder, Mapping):
+            inside = list(holder.values())
+        elif isinstance(holder, list | tuple):
+            inside = list(holder[:100])  # A list may be the data itself.
+        else:
+            inside = [getattr(holder, name, None) for name in HOLDERS]
+            inside += holder.children() if isinstance(holder, torch.nn.Module) else []
+        if found := find_normalisation(*(item for item in inside if item is not None)):
+            return found
+        mean, std = getattr(holder, "mean", None), getattr(holder, "std", None)
+        if not (mean is None or std is None or callable(mean) or callable(std)):
+            return torch.as_tensor(mean, dtype=torch.float64).flatten().tolist(), torch.as_tensor(
+                std, dtype=torch.float64
+            ).flatten().tolist()
+    return None
+
+
+def denormalised(images: Tensor, normalisation: Normalisation | None) -> Tensor:
+    """Float32 pixels, in [0, 1] if the normalisation is the loader's. Bytes were not normalised."""
+    if images.dtype == torch.uint8:
+        return images.cpu() / 255
+    mean, std = (torch.tensor(values, dtype=torch.float64)[:, None, None] for values in normalisation or ([0], [1]))
+    if not {len(mean), len(std)} <= {1, images.shape[1]}:
+        raise ValueError(f"The loader's images have {images.shape[1]} channels, and the mean has {len(mean)} values.")
+    return (images.detach().cpu().double() * std + mean).float()
+
+
+def sampled(loader: Any, count: int, seed: int) -> Any:
+    """A loader of `count` of its images, chosen by the seed. One that cannot be indexed comes back as it is."""
+    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset) or not loader.batch_sampler:
+        return loader
+    indices = sorted({int(index) for batch in loader.batch_sampler for index in batch})
+    chosen = [indices[row] for row in choose(len(indices), count, seed)]
+    workers: dict[str, Any] = {"num_workers": loader.num_workers, "worker_init_fn": loader.worker_init_fn}
+    return DataLoader(loader.dataset, loader.batch_size or 64, sampler=chosen, collate_fn=loader.collate_fn, **workers)
+
+
+@contextmanager
+def fixed_draws() -> Iterator[None]:
+    """Makes a loader that shuffles, splits or augments give the same images at each start."""
+    with isolate_rng(include_cuda=False):
+        random.seed(0)
+        np.random.seed(0)
+        torch.default_generator.manual_seed(0)
+        yield
+
+
+class LoadedImages(Images):
+    """Batches of pixels and labels, read once into a temporary file. Pixels are kept as bytes where that is exact."""
+
+    def __init__(self, batches: Iterable[tuple[Tensor, Tensor | None]], limit: int | None) -> None:
+        self.classes, self.low, self.high = [], np.inf, -np.inf
+        self.offset, self.scale = 0.0, 1.0
+        """`read` gives (pixels - offset) / scale."""
+        labels: list[int] = []
+        self._starts: list[int] = []
+        extents: list[tuple[int, int, np.dtype]] = []
+        digest = hashlib.sha256()
+        with tempfile.TemporaryFile() as file:
+            for pixels, batch_labels in batches:
+                stored = self._stored(pixels, first=not extents)
+                self._starts.append(len(labels))
+                extents.append((file.tell(), stored.nbytes, stored.dtype))
+                file.write(stored.data)
+                digest.update(stored.data)
+                labels += [UNLABELLED] * len(pixels) if batch_labels is None else batch_labels.tolist()
+                if limit is not None and len(labels) >= limit:
+                    break
+            if not labels:
+                raise ValueError("The loader gives no images.")
+            file.flush()
+            whole = np.memmap(file, np.uint8, "r")
+        self._batches = [whole[at : at + size].view(dtype).reshape(-1, *self._shape) for at, size, dtype in extents]
+        self._bytes = all(dtype == np.uint8 for _, _, dtype in extents)
+        self.labels, self._digest = np.array(labels, np.int64), digest.hexdigest()
+
+    def read(self, index: int) -> np.ndarray:
+        number = bisect_right(self._starts, index) - 1
+        pixels = np.asarray(self._batches[number][index - self._starts[number]])
+        if self._bytes and self.scale == 1:
+            return pixels
+        pixels = pixels / np.float32(255) if pixels.dtype == np.uint8 else pixels
+        return (pixels - np.float32(self.offset)) / np.float32(self.scale)
+
+    def digest(self) -> str:
+        return self._digest
+
+    def _stored(self, pixels: Tensor, first: bool) -> np.ndarray:
+        """N x H x W x C."""
+        pixels = pixels.permute(0, 2, 3, 1).contiguous()
+        if first:
+            self._shape = tuple(pixels.shape[1:])
+        if pixels.shape[1:] != self._shape:
+            raise ValueError(f"The loader's images differ in size: {self._shape[:2]} and {tuple(pixels.shape[1:3])}.")
+        if not pixels.isfinite().all():
+            raise ValueError("The loader gives NaN or infinite pixels.")
+        self.low, self.high = min(self.low, pixels.min().item()), max(self.high, pixels.max().item())
+        rounded = (pixels * 255).round().clamp(0, 255)
+        return (rounded.byte() if (rounded - pixels * 255).abs().max() < 1e-3 else pixels).numpy()

@@ -1,0 +1,108 @@
+"""Other people's data modules, loaders and source folders."""
+
+import pytest
+import torch
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler, TensorDataset
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from mixttt_pl.data.datamodule import ModuleData
+from mixttt_pl.data.given import folder_source, loader_source
+from mixttt_pl.data.images import as_floats
+from mixttt_pl.data.options import ShiftOptions
+
+MEAN, STD, CLASSES = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3], ["blue", "green", "red"]
+NORMALISE = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
+RANDOM = torch.randn(10, 1, 6, 8, generator=torch.Generator().manual_seed(0))
+LABELS = torch.arange(10) % 3
+
+
+def module(**loaders):
+    hooks = {f"{stage}_dataloader": lambda _, loader=loader: loader for stage, loader in loaders.items()}
+    return type("Photos", (LightningDataModule,), hooks)()
+
+
+def pixels(images):
+    return torch.stack([images[index][0] for index in range(len(images))])
+
+
+def as_the_model_sees(data, shift):
+    mean, std = (torch.tensor(values)[:, None, None] for values in (data.mean, data.std))
+    return (as_floats(pixels(shift.images)) - mean) / std
+
+
+def test_the_normalisation_is_found_and_undone_exactly(photos, train, caplog):
+    test, plain = ImageFolder(photos, NORMALISE), ImageFolder(photos, transforms.PILToTensor())
+    source = DataLoader(Subset(ImageFolder(train, NORMALISE), range(42)), 4)
+    data = ModuleData(module(test=DataLoader(test, 4), train=source), ShiftOptions(), "test")
+    assert (data.mean, data.std, data.shape, data.classes, data.options.batch_size) == (
+        MEAN,
+        STD,
+        (3, 12, 12),
+        CLASSES,
+        4,
+    )
+    (shift,) = data.shifts(CLASSES, 0, True)
+    assert torch.equal(pixels(shift.images), pixels(plain)) and shift.images.labels.tolist() == test.targets
+    assert shift.indices.tolist() == list(range(15)) and "one class after another" in caplog.text
+    partners, _ = data.partners(12, 0)
+    assert partners.shape == (12, 3, 12, 12) and set(partners.float().mean((2, 3)).argmax(1).tolist()) == {0, 1, 2}
+
+
+def test_without_a_normalisation_the_model_still_sees_the_loaders_values():
+    loader = DataLoader(TensorDataset(RANDOM, LABELS), 4)
+    data = ModuleData(module(test=loader, train=loader), ShiftOptions(), "predict")
+    (shift,) = data.shifts(CLASSES, 0, True)
+    assert pixels(shift.images).min() >= 0 and pixels(shift.images).max() <= 1 + 1e-6
+    torch.testing.assert_close(as_the_model_sees(data, shift), RANDOM)
+    with pytest.raises(ValueError, match=r"--model\.mean and --model\.std"):
+        data.partners(4, 0)
+    with pytest.raises(ValueError, match=r"not \[0, 1\]"):
+        ModuleData(module(test=loader), ShiftOptions(), "test", [0.5], [0.5])
+    stated = ModuleData(module(test=loader), ShiftOptions(), "test", [0.5], [0.1])
+    stated.require_pixels("memo")
+    torch.testing.assert_close(as_the_model_sees(stated, stated.shifts(CLASSES, 0, True)[0]), RANDOM)
+
+
+class Dictionaries(IterableDataset):
+    def __iter__(self):
+        return ({"pixel_values": image.sigmoid(), "label": label} for image, label in zip(RANDOM, LABELS, strict=True))
+
+
+def test_several_loaders_are_domains_and_a_shuffling_one_gives_the_same_images_each_time():
+    loaders = {
+        "day": DataLoader(TensorDataset(RANDOM.sigmoid(), LABELS), 4, True),
+        "night": DataLoader(Dictionaries(), 3),
+    }
+    first, second = (
+        ModuleData(module(test=loaders), ShiftOptions(), "test").shifts(CLASSES, 0, True) for _ in range(2)
+    )
+    assert [(s.name, s.images.digest()) for s in first] == [(s.name, s.images.digest()) for s in second]
+    (night,) = ModuleData(module(test=loaders), ShiftOptions(shifts="night", limit=4), "test").shifts(CLASSES, 0, True)
+    assert night.images.labels[night.indices].tolist() == [0, 1, 2, 0]
+    torch.testing.assert_close(pixels(night.images)[:4], RANDOM.sigmoid()[:4])
+
+
+def test_batch_hooks_are_applied():
+    photos = module(test=DataLoader(TensorDataset(RANDOM, LABELS), 4))
+    photos.on_after_batch_transfer = lambda batch, _: batch if photos.trainer.training else (batch[0] * 2, batch[1])
+    data = ModuleData(photos, ShiftOptions(), "test")
+    torch.testing.assert_close(as_the_model_sees(data, data.shifts(CLASSES, 0, True)[0]), RANDOM * 2)
+
+
+def test_tuning_never_gets_the_test_loader_and_testing_needs_labels():
+    unlabelled = module(test=DataLoader(RANDOM, 4))
+    with pytest.raises(ValueError, match="has no val_dataloader"):
+        ModuleData(unlabelled, ShiftOptions(), "validate")
+    with pytest.raises(ValueError, match="class number from 0 to 2"):
+        ModuleData(unlabelled, ShiftOptions(), "test").shifts(CLASSES, 0, True)
+
+
+def test_a_source_may_be_a_folder_or_a_loader(train):
+    assert pixels(folder_source(train, (1, 6, 10), 5, 0)).shape == (5, 1, 6, 10)
+    loader = DataLoader(ImageFolder(train, NORMALISE), 2, sampler=SubsetRandomSampler([3, 20, 40]))
+    expected = pixels(Subset(ImageFolder(train, transforms.PILToTensor()), [3, 20, 40]))
+    assert torch.equal(loader_source(loader, 100, 0), expected)
+    with pytest.raises(ValueError, match=r"must lie in \[0, 1\]"):
+        loader_source(DataLoader(RANDOM, 4), 100, 0)
