@@ -159,9 +159,11 @@ class ModuleData:
         return {name: loaders[name] for name in checked(asked or loaders, tuple(loaders))}
 
     def _set_up(self, stage: str) -> None:
-        if stage == "validate":  # Many data modules make their validation set only for fit.
-            self.module.setup("fit")
-        self.module.setup(stage)
+        # Many data modules make their validation set only for fit. Many split at random in every call, so each call
+        # gets the same draws, and no test or validation image becomes a source image.
+        for name in ("fit", stage) if stage == "validate" else (stage,):
+            with fixed_draws():
+                self.module.setup(name)
 
     def _batches(
         self, loader: Any, normalisation: Normalisation | None, number: int

@@ -9,7 +9,7 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
-from mixttt_pl.data.images import UnreadableImageError
+from mixttt_pl.data.images import UnreadableImageError, as_floats
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.order import arrival_order
 from mixttt_pl.data.schedule import Shift
@@ -109,5 +109,7 @@ class _Batches(Dataset):
                 positions.append(position)
             except UnreadableImageError as error:
                 unreadable[position] = str(error)
+        if len({image.dtype for image in images}) > 1:  # In a mixed stream, only some shifts may be bytes.
+            images = [as_floats(image) for image in images]
         pixels = torch.stack(images) if images else torch.empty(0)
         return {"stream": span.stream, "images": pixels, "positions": positions, "unreadable": unreadable}

@@ -1,9 +1,11 @@
 """Other people's data modules, loaders and source folders."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler, TensorDataset, random_split
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -11,6 +13,7 @@ from mixttt_pl.data.datamodule import ModuleData
 from mixttt_pl.data.given import folder_source, loader_source
 from mixttt_pl.data.images import as_floats
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.streams import ShiftData
 
 MEAN, STD, CLASSES = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3], ["blue", "green", "red"]
 NORMALISE = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
@@ -97,6 +100,38 @@ def test_tuning_never_gets_the_test_loader_and_testing_needs_labels():
         ModuleData(unlabelled, ShiftOptions(), "validate")
     with pytest.raises(ValueError, match="class number from 0 to 2"):
         ModuleData(unlabelled, ShiftOptions(), "test").shifts(CLASSES, 0, True)
+
+
+@pytest.mark.parametrize("stage", ["validate", "test"])
+def test_a_random_split_never_puts_a_scored_image_among_the_source_images(stage):
+    class Split(LightningDataModule):
+        def prepare_data(self):
+            torch.rand(3)
+
+        def setup(self, stage):
+            shades = torch.arange(40, dtype=torch.uint8)[:, None, None, None].expand(40, 3, 8, 8)
+            self.training, self.scored = random_split(TensorDataset(shades, torch.arange(40) % 3), [20, 20])
+
+        def train_dataloader(self):
+            return DataLoader(self.training, 8)
+
+        def val_dataloader(self):
+            return DataLoader(self.scored, 8)
+
+        test_dataloader = val_dataloader
+
+    data = ModuleData(Split(), ShiftOptions(), stage)
+    both = torch.cat([pixels(data.shifts(CLASSES, 0, True)[0].images), data.partners(40, 0)[0]])
+    assert sorted(both[:, 0, 0, 0].tolist()) == list(range(40))
+
+
+def test_a_mixed_batch_of_bytes_and_floats_is_on_one_scale():
+    options = ShiftOptions(shifts=["clean", "contrast"], stream="mixed", batch_size=20)
+    data = ModuleData(module(test=DataLoader(TensorDataset(RANDOM.sigmoid(), LABELS), 4)), options, "test")
+    stream = ShiftData(data.shifts(CLASSES, 0, True), options, 0, False, True)
+    stream.trainer = SimpleNamespace(global_rank=0, world_size=1)
+    (batch,) = stream.loader()
+    assert batch["images"].mean().item() == pytest.approx(RANDOM.sigmoid().mean().item(), abs=0.01)
 
 
 def test_a_source_may_be_a_folder_or_a_loader(train):
