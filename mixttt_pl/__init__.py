@@ -19,6 +19,7 @@ __all__ = [  # noqa: F405
     "ReliableEntropy",
     "Rotation",
     "Spectral",
+    "Stage",
     "adapt",
     "add_head",
     "load",

@@ -1,6 +1,5 @@
 """`mixttt_pl.adapt`: a Loop made from a preset, which can be saved and continued."""
 
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
+from mixttt_pl.adaptation.copying import copy_model
 from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.differences import differences
@@ -26,17 +26,17 @@ class Adapter(Loop):
         """A copy of the model with the weights as they are now, in eval mode."""
         if checkpoint.fingerprint(self._original) != self._identity["weights"]:
             raise ValueError("The model has changed since `adapt` copied it, so the adapted weights no longer fit it.")
-        model = deepcopy(self._original).eval()
+        model = copy_model(self._original)
         model.load_state_dict(self.adapted_weights(), strict=False)
         return model
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, **record: Any) -> None:
         """Writes the adapted model for `mixttt_pl.load`, and the stream's state for `restore`."""
-        checkpoint.save(self.adapted_model(), Path(path), adapted_from=self._identity, loop=self.state_dict())
+        checkpoint.save(self.adapted_model(), Path(path), adapted_from=self._identity, loop=self.state_dict(), **record)
 
     def restore(self, path: str | Path) -> None:
         """Continues from a file that `save` wrote, for the same source model and method."""
-        content = checkpoint.read(Path(path))
+        content = checkpoint.read(Path(path).expanduser())
         if "loop" not in content:
             raise ValueError(f"{path} holds no adaptation to continue.")
         if changes := differences(content["adapted_from"], self._identity):

@@ -5,6 +5,7 @@ from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.adaptation.mixup import Mixup
 from mixttt_pl.adaptation.objectives import *
+from mixttt_pl.adaptation.stages.base import Stage
 from mixttt_pl.adapter import adapt
 from mixttt_pl.heads import add_head
 from mixttt_pl.models.checkpoint import load

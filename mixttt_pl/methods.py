@@ -10,6 +10,9 @@ from jsonargparse import ArgumentError, ArgumentParser
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.presets import find_config, read_yaml
 
+# Where an objective has a setting of one of these names, which Method gained later, the name stays the objective's.
+LATER_NAMES = ("stages", "cuda_graph")
+
 
 def read_method(name: str | Path) -> Method:
     """The `method` section of a preset or file. The other sections are the command line's."""
@@ -30,26 +33,43 @@ def parse_method(section: Any, where: str) -> Method:
 
 
 def changed(method: Method, settings: dict[str, Any]) -> Method:
-    """The method with other settings. Those of its objective and its mixup go by their own names too."""
+    """The method with other settings.
+
+    Those of its objective and its mixup go by their own names too, and a stage's as `filter.strength`.
+    """
     rest = dict(settings)
-    own = _taken(rest, method)
+    own = {name: rest.pop(name) for name in _own_names(method) if name in rest}
     for name in ("objective", "mixup"):
         part = own.get(name, getattr(method, name))
         if theirs := _taken(rest, part):
             own[name] = replace(part, **theirs)
+    stages = own.get("stages", method.stages)
+    if any("." in name for name in rest):
+        own["stages"] = [replace(s, **new) if (new := _taken(rest, s, f"{s.name}.")) else s for s in stages]
     if rest:
-        known = [name for part in (method, method.objective, method.mixup) for name in _names(part)]
-        raise TypeError(f"Unknown setting {', '.join(rest)}. This method has {', '.join(known)}.")
+        raise TypeError(f"Unknown setting {', '.join(rest)}. This method has {', '.join(_settings(method))}.")
     return replace(method, **own)
 
 
 def setting(method: Method, name: str) -> Any:
     """The value that `changed` would replace."""
-    return next(getattr(part, name) for part in (method, method.objective, method.mixup) if name in _names(part))
+    return _settings(method)[name]
 
 
-def _taken(settings: dict[str, Any], part: Any) -> dict[str, Any]:
-    return {name: settings.pop(name) for name in _names(part) if name in settings}
+def _settings(method: Method) -> dict[str, Any]:
+    found = {name: getattr(method, name) for name in _own_names(method)}
+    for prefix, part in [("", method.objective), ("", method.mixup), *((f"{s.name}.", s) for s in method.stages)]:
+        for name in _names(part):
+            found.setdefault(prefix + name, getattr(part, name))
+    return found
+
+
+def _own_names(method: Method) -> list[str]:
+    return [name for name in _names(method) if name not in LATER_NAMES or name not in _names(method.objective)]
+
+
+def _taken(settings: dict[str, Any], part: Any, prefix: str = "") -> dict[str, Any]:
+    return {name: settings.pop(prefix + name) for name in _names(part) if prefix + name in settings}
 
 
 def _names(part: Any) -> list[str]:

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# Each use of randomness has a stream of its own, so that mixing leaves the augmentations as they were.
+VIEWS, MIXING, PARTNERS, ORDER = range(4)
+
 
 class Draws:
     """Random numbers for one or more episodes, each from the generator that its key names.

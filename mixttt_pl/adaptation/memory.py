@@ -5,9 +5,10 @@ from torch import Tensor
 
 from mixttt_pl.adaptation.inputs import check_memory
 from mixttt_pl.adaptation.method import Method
-from mixttt_pl.adaptation.working import WorkingModel, activation_bytes
+from mixttt_pl.adaptation.model import PrivateModel
 
 ACCELERATOR_CHUNK = 64
+INFERENCE_CHUNK = 1024
 WEIGHT_COPIES = 4  # The weights, their gradient, and Adam's two moments.
 
 
@@ -22,38 +23,41 @@ def keep_freed_memory() -> None:
 class Budget:
     """Estimates a step's memory from one pass over one image, before the step is tried."""
 
-    def __init__(self, model: WorkingModel, method: Method) -> None:
+    def __init__(self, model: PrivateModel, method: Method) -> None:
         self.model, self.method = model, method
-        self.batchable = bool(method.objective and method.objective.batchable) and model.statistics in (
-            "source",
-            "batch",
-        )
-        self._row_bytes: dict[tuple[int, ...], int] = {}
+        statistics = method.statistics if model.has_batch_norm else "source"
+        self.batchable = all(stage.batchable for stage in method.all_stages)
+        if method.objective is not None and method.learns:
+            self.batchable &= method.objective.batchable and statistics in ("source", "batch")
+        else:
+            self.batchable &= statistics in ("source", "running")
 
     def chunk(self, images: Tensor) -> int:
-        """How many per-sample episodes run side by side."""
-        if not self.batchable or self.method.reset != "sample":
+        """How many images go through a per-sample method at once."""
+        if not self.batchable or self.method.protocol.unit != "image":
             return 1
+        if not self.method.learns:
+            return INFERENCE_CHUNK
         if self.method.chunk is not None or images.device.type == "cpu":
             return self.method.chunk or 1
         return max(1, min(ACCELERATOR_CHUNK, int(self.method.memory_limit * 2**30 / 2 / self._episode(images, 1))))
 
     def check(self, images: Tensor) -> None:
-        method = self.method
-        if method.objective is None:
+        method, protocol = self.method, self.method.protocol
+        if not method.learns:
             return
-        if method.reset == "sample":
+        if protocol.unit == "image":
             count = min(self.chunk(images), len(images))
             needed, what, option = count * self._episode(images, 1), "chunk", "chunk or the objective's copies"
         else:
-            count = min(method.offline_batch_size if method.epochs else method.every or len(images), len(images))
+            count = min(
+                method.offline_batch_size if protocol.whole_set else protocol.interval or len(images), len(images)
+            )
             needed, what, option = self._episode(images, count), "batch", "the batch size"
         cure = f"Lower {option}, or raise memory_limit."
         check_memory(needed, method.memory_limit * 2**30, f"A step on a {what} of {count}", cure)
 
     def _episode(self, images: Tensor, count: int) -> int:
         assert self.method.objective is not None
-        shape = tuple(images.shape[1:])
-        if shape not in self._row_bytes:
-            self._row_bytes[shape] = self.model.run(activation_bytes, images[:1])
-        return self.method.objective.rows(count) * self._row_bytes[shape] + WEIGHT_COPIES * self.model.source.nbytes
+        activations = self.method.objective.rows(count) * self.model.inspect(images)
+        return activations + WEIGHT_COPIES * self.model.source_weights.nbytes

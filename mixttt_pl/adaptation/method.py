@@ -1,13 +1,19 @@
 """The settings that make a method."""
 
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
+from mixttt_pl.adaptation.description import describe
 from mixttt_pl.adaptation.inputs import check_choices, check_count, check_range
 from mixttt_pl.adaptation.mixup import Mixup
+from mixttt_pl.adaptation.norms import Statistics
 from mixttt_pl.adaptation.objectives.base import Objective
-
-Statistics = Literal["source", "batch", "running", "prior"]
+from mixttt_pl.adaptation.protocol import Protocol, protocol
+from mixttt_pl.adaptation.stages.averaging import AverageViews
+from mixttt_pl.adaptation.stages.base import Stage
+from mixttt_pl.adaptation.stages.guard import CollapseGuard
+from mixttt_pl.adaptation.stages.skipping import SkipConfident
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,10 +23,11 @@ class Method:
     Args:
         objective: The unlabelled task. Without one, no weight changes.
         mixup: Mixes source images into the task's views.
+        stages: All that the method does besides its loss, in order.
         steps: Gradient steps for each image or batch.
-        lr: The learning rate.
-        optimizer: The optimiser. Neither has weight decay.
-        momentum: For sgd.
+        lr: The learning rate. auto is the objective's own for the model's number of classes.
+        optimizer: The optimiser, without weight decay. nesterov is sgd with Nesterov's momentum; auto as for lr.
+        momentum: For sgd, and for nesterov, where 0 stands for 0.9.
         clip: The largest norm of a gradient.
         weights: Which weights adapt. norm is the scale and shift of normalisation layers; head is the task's.
         depth: Of those, only the ones in this leading share of the classifier's layers.
@@ -37,13 +44,15 @@ class Method:
         pool_size: The most source images to keep.
         chunk: Per-sample episodes computed side by side. By default 1 on a CPU, and up to 64 elsewhere.
         memory_limit: Refuse a chunk or batch that is estimated to need more GiB than this.
+        cuda_graph: On a CUDA GPU, replay each update as a graph. Only for objectives that are capturable.
     """
 
     objective: Objective | None = None
     mixup: Mixup | None = None
+    stages: Sequence[Stage] = ()
     steps: int = 1
-    lr: float = 1e-3
-    optimizer: Literal["sgd", "adam"] = "sgd"
+    lr: float | Literal["auto"] = 1e-3
+    optimizer: Literal["sgd", "adam", "nesterov", "auto"] = "sgd"
     momentum: float = 0.0
     clip: float | None = None
     weights: Literal["all", "norm", "encoder", "encoder+head"] = "all"
@@ -60,24 +69,28 @@ class Method:
     pool_size: int = 4096
     chunk: int | None = None
     memory_limit: float = 16.0
+    cuda_graph: bool = False
 
     def __post_init__(self) -> None:
         check_choices(self)
         if not isinstance(self.objective, Objective | None) or not isinstance(self.mixup, Mixup | None):
             raise TypeError("objective must be an Objective or None, and mixup a Mixup or None.")
+        if not isinstance(self.stages, tuple | list) or not all(isinstance(stage, Stage) for stage in self.stages):
+            raise TypeError("stages must be a list of Stage objects.")
+        object.__setattr__(self, "stages", tuple(self.stages))
         for name in ("steps", "epochs"):
             check_count(name, getattr(self, name), 0)
         for name in ("every", "offline_batch_size", "average", "pool_size", "chunk"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        for name in ("lr", "clip", "memory_limit"):
+        for name in ("clip", "memory_limit") if self.lr == "auto" else ("lr", "clip", "memory_limit"):
             check_range(name, getattr(self, name) or 0, 0)
         for name in ("momentum", "depth", "skip_above"):
             check_range(name, getattr(self, name) or 0, 0, 1)
         self._check_combination()
 
     def _check_combination(self) -> None:
-        task = self.objective
+        task, names = self.objective, [stage.name for stage in self.all_stages]
         faults = {
             "mixup and epochs need an objective: choose a method with -c": not task and (self.mixup or self.epochs),
             "average with an objective needs reset: sample and predict: after": (
@@ -90,7 +103,11 @@ class Method:
                 self.epochs and (self.reset == "sample" or self.predict == "before")
             ),
             f"{type(task).__name__} is offline: set epochs": task and task.offline_only and not self.epochs,
-            "momentum is for sgd": self.momentum and self.optimizer != "sgd",
+            "momentum is for sgd": self.momentum and self.optimizer == "adam",
+            f"each stage needs a name of its own, and these are {names}": len(set(names)) < len(names),
+            "cuda_graph needs a capturable objective, such as Rotation, Entropy or Spectral, and no stages": (
+                self.cuda_graph and (self.stages or not (task and task.capturable))
+            ),
         }
         for fault, present in faults.items():
             if present:
@@ -101,22 +118,38 @@ class Method:
         return self.reset == "never" and not self.epochs
 
     @property
+    def learns(self) -> bool:
+        """Whether it takes gradient steps."""
+        return self.objective is not None and self.steps > 0
+
+    @property
+    def protocol(self) -> Protocol:
+        settings = {name: getattr(self, name) for name in ("reset", "every", "epochs", "statistics")}
+        return protocol(learns=self.learns, staged=bool(self.stages), **settings)
+
+    @property
+    def all_stages(self) -> list[Stage]:
+        """`stages`, then those that `skip_above`, `average` and `guard` stand for."""
+        stages = list(self.stages)
+        stages += [] if self.skip_above is None else [SkipConfident(self.skip_above)]
+        stages += [AverageViews(self.average)] if self.average > 1 else []
+        return stages + ([CollapseGuard()] if self.guard and self.learns else [])
+
+    @property
     def needs_source(self) -> bool:
-        return self.mixup is not None or (self.objective is not None and self.objective.needs_source)
+        """Whether it cannot go without source images."""
+        return self.mixup is not None or any(part.needs_source for part in (self.objective, *self.stages) if part)
+
+    @property
+    def uses_source(self) -> bool:
+        """Whether it uses source images where there are any."""
+        return self.needs_source or any(stage.uses_source for stage in self.stages)
+
+    def optimizer_for(self, classes: int) -> tuple[str, float]:
+        """The optimiser and its rate, with the objective's choice for so many classes in place of `auto`."""
+        kind, lr = self.objective.optimizer_for(classes) if self.objective else ("sgd", 1e-3)
+        return kind if self.optimizer == "auto" else self.optimizer, lr if self.lr == "auto" else self.lr
 
     def describe(self) -> dict[str, Any]:
         """The settings that decide the predictions, as plain values in the layout of a preset."""
-        plain = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in ("chunk", "memory_limit")}
-        if self.mixup is not None:
-            plain["mixup"] = asdict(self.mixup) | {"test_weight": list(self.mixup.test_weight)}
-        if self.objective is not None:
-            kind = type(self.objective)
-            plain["objective"] = {
-                "class_path": kind.__name__ if kind.__module__.startswith("mixttt_pl.") else _import_path(kind),
-                "init_args": asdict(self.objective) if is_dataclass(self.objective) else {},
-            }
-        return plain
-
-
-def _import_path(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__qualname__}"
+        return describe(self)

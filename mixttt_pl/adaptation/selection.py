@@ -1,15 +1,17 @@
 """Which of a model's weights adapt."""
 
-from torch import nn
-from torch.nn.modules.batchnorm import _NormBase
+from torch import Tensor, nn
 
 from mixttt_pl.adaptation.method import Method
+from mixttt_pl.adaptation.norms import TORCH_NORMS, norm_weights
 
-NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 
+def adapted_names(model: nn.Module, method: Method, torch_norms_only: bool = False) -> list[str]:
+    """The names of the weights that the method's steps change.
 
-def adapted_names(model: nn.Module, method: Method) -> list[str]:
-    """The names of the parameters that the method's steps change."""
+    Args:
+        torch_norms_only: Count only torch's own classes as norm layers, as states saved without their names did.
+    """
     if method.objective is None:
         return []
     heads = getattr(model, "heads", None)
@@ -19,12 +21,17 @@ def adapted_names(model: nn.Module, method: Method) -> list[str]:
         raise ValueError(
             f"{type(method.objective).__name__} needs a {head} head, and this model has "
             f"{' and '.join(f'a {name} head' for name in heads) or 'none'}. Train one with `mixttt fit --model.head "
-            f"{head}` or mixttt_pl.add_head, or choose a method that needs none, such as spectral or tent."
+            f"{head}` or mixttt_pl.add_head, or choose a method that needs none, such as auto or tent."
         )
+    layers = [
+        (n, layer) for n, layer in model.named_modules() if isinstance(layer, TORCH_NORMS) or not torch_norms_only
+    ]
+    of_norms = {weight for name, layer in layers for weight in norm_weights(name, layer)}
+    weights = _named_weights(model, of_norms if method.weights == "norm" else set())
     auxiliary = set(heads.parameters())
-    chosen = set(_leading([p for p in model.parameters() if p not in auxiliary], method.depth))
+    chosen = set(_leading([weight for weight in weights if weight not in auxiliary], method.depth))
     if method.weights == "norm":
-        chosen &= {p for layer in model.modules() if isinstance(layer, NORMS) for p in layer.parameters()}
+        chosen &= of_norms
     elif method.weights != "all":
         encoder = getattr(model, "encoder", None)
         if not isinstance(encoder, nn.Module):
@@ -32,17 +39,28 @@ def adapted_names(model: nn.Module, method: Method) -> list[str]:
         chosen &= set(encoder.parameters())
     if method.weights == "encoder+head" and head is not None:
         chosen |= set(heads[head].parameters())
-    if not chosen:
+    names = [name for weight, name in weights.items() if weight in chosen and weight.is_floating_point()]
+    if not (names := method.objective.select(names)):
         what = "BatchNorm, GroupNorm or LayerNorm with a scale" if method.weights == "norm" else "such weights"
         raise ValueError(
             f"Nothing to adapt with weights={method.weights} and depth={method.depth}: the model has no {what} there. "
             "Adapt weights=all, or raise depth."
         )
-    return [name for name, parameter in model.named_parameters() if parameter in chosen]
+    return names
 
 
-def _leading(parameters: list[nn.Parameter], share: float) -> list[nn.Parameter]:
-    """The parameters declared before the first layer that lies beyond the share. A layer is a matrix or kernel."""
-    layers = [place for place, parameter in enumerate(parameters) if parameter.ndim > 1]
+def _named_weights(model: nn.Module, buffers: set[Tensor]) -> dict[Tensor, str]:
+    """Each parameter and each of these buffers with its first name, in the order of declaration."""
+    found: dict[Tensor, str] = {}
+    for prefix, layer in model.named_modules():
+        own = [(name, value) for name, value in layer.named_buffers(prefix, recurse=False) if value in buffers]
+        for name, value in [*layer.named_parameters(prefix, recurse=False), *own]:
+            found.setdefault(value, name)
+    return found
+
+
+def _leading(weights: list[Tensor], share: float) -> list[Tensor]:
+    """The weights declared before the first layer that lies beyond the share. A layer is a matrix or kernel."""
+    layers = [place for place, weight in enumerate(weights) if weight.ndim > 1]
     kept = round(share * len(layers))
-    return parameters if kept == len(layers) else parameters[: layers[kept]]
+    return weights if kept == len(layers) else weights[: layers[kept]]

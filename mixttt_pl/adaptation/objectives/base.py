@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +14,19 @@ Mix = Callable[[Tensor], Tensor]
 Views = tuple[Tensor, ...]
 Gradient = tuple[Tensor, Tensor | None]
 Differentiate = Callable[[Tensor, Views], Gradient]
+
+
+class Outcome(NamedTuple):
+    """A loss, with more to say.
+
+    Args:
+        logits: The model's for the first view. Where that is the plain batch, they spare a pass that predicts.
+        update: False, or a boolean scalar, asks for no update. Momentum then stays as it is too.
+    """
+
+    loss: Tensor
+    logits: Tensor | None = None
+    update: Tensor | bool = True
 
 
 class Objective(ABC):
@@ -30,7 +43,16 @@ class Objective(ABC):
     """Whether it needs `start_epoch`, and so whole batches: each pass then leaves out the last, partial one."""
     batchable: ClassVar[bool] = True
     """Whether `views` and `loss` can serve many episodes at once."""
+    capturable: ClassVar[bool] = False
+    """Whether `loss` reads nothing from the device and changes no Python state, as a CUDA graph needs."""
     memory: dict[str, Any]
+
+    def __init_subclass__(cls) -> None:
+        own = vars(cls)
+        if "loss" in own and "outcome" not in own:  # A parent's `outcome` would pass over the new loss.
+            cls.outcome = Objective.outcome  # type: ignore[method-assign]
+        if "capturable" not in own and own.keys() & {"loss", "outcome", "gradient"}:
+            cls.capturable = False
 
     @abstractmethod
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
@@ -39,6 +61,24 @@ class Objective(ABC):
     @abstractmethod
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         """One episode's loss, in at least float32. One that needs no gradient asks for no update."""
+
+    def outcome(self, model: Any, *views: Tensor) -> Outcome:
+        """What the Loop calls. Override it in order to give the logits too, or to ask for no update."""
+        return Outcome(self.loss(model, *views))
+
+    def packed_outcome(self, model: Any, *views: Tensor) -> tuple[Tensor, ...]:
+        """The outcome in tensors alone, as `vmap` needs: the loss, whether to update, and any logits."""
+        loss, logits, update = self.outcome(model, *views)
+        update = update if isinstance(update, Tensor) else torch.full_like(loss, update, dtype=torch.bool)
+        return (loss, update) if logits is None else (loss, update, logits)
+
+    def select(self, names: list[str]) -> list[str]:
+        """Of the weights that the method's `weights` and `depth` choose, those that adapt."""
+        return names
+
+    def optimizer_for(self, classes: int) -> tuple[str, float]:
+        """The optimiser and learning rate that a method's `auto` stands for."""
+        return "sgd", 1e-3
 
     def rows(self, images: int) -> int:
         """How many rows pass through the model in a step on so many images."""
@@ -64,6 +104,17 @@ class Objective(ABC):
     def sizes(self) -> dict[str, int]:
         """Sizes that were fitted to the data, for the results."""
         return {}
+
+
+class OutcomeObjective(Objective):
+    """An objective that is written as its `outcome`."""
+
+    def loss(self, model: Any, *views: Tensor) -> Tensor:
+        # A subclass that wraps this loss has the plain `outcome`, which would call it again.
+        written = (vars(kind).get("outcome", Objective.outcome) for kind in type(self).__mro__)
+        return next(outcome for outcome in written if outcome is not Objective.outcome)(self, model, *views).loss
+
+    outcome = Objective.outcome
 
 
 def unmixed(images: Tensor) -> Tensor:

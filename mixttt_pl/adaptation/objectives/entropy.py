@@ -6,18 +6,21 @@ from typing import Any
 from torch import Tensor
 
 from mixttt_pl.adaptation.draws import Draws
-from mixttt_pl.adaptation.objectives.base import Mix, Objective, Views, precise
+from mixttt_pl.adaptation.objectives.base import Mix, Outcome, OutcomeObjective, Views, precise
 
 
 @dataclass
-class Entropy(Objective):
+class Entropy(OutcomeObjective):
     """Make the predictions for the batch more certain."""
+
+    capturable = True
 
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
         return (mix(images),)
 
-    def loss(self, model: Any, *views: Tensor) -> Tensor:
-        return entropy(model(views[0])).mean()
+    def outcome(self, model: Any, *views: Tensor) -> Outcome:
+        logits = model(views[0])
+        return Outcome(entropy(logits).mean(), logits)
 
 
 def entropy(logits: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ class Rotation(Objective):
     flip: bool = True
 
     head = "rotation"
+    capturable = True
 
     def __post_init__(self) -> None:
         check_count("copies", self.copies)

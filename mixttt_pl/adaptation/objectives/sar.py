@@ -1,6 +1,7 @@
 """Sharpness-aware and reliable entropy minimisation: SAR (Niu et al., 2023)."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,14 @@ from torch import Tensor
 
 from mixttt_pl.adaptation.draws import Draws
 from mixttt_pl.adaptation.inputs import check_range
-from mixttt_pl.adaptation.objectives.base import Differentiate, Gradient, Mix, Objective, Views
+from mixttt_pl.adaptation.objectives.base import Differentiate, Gradient, Mix, Outcome, OutcomeObjective, Views
 from mixttt_pl.adaptation.objectives.entropy import entropy
+
+RESETS_IN_A_ROW = 3
 
 
 @dataclass
-class ReliableEntropy(Objective):
+class ReliableEntropy(OutcomeObjective):
     """Lower the entropy of the confident images, by the gradient at the worst weights nearby.
 
     Args:
@@ -36,12 +39,12 @@ class ReliableEntropy(Objective):
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
         return mix(images), torch.ones(len(images), dtype=torch.bool, device=images.device)
 
-    def loss(self, model: Any, *views: Tensor) -> Tensor:
+    def outcome(self, model: Any, *views: Tensor) -> Outcome:
         images, eligible = views
         logits = model(images)
         entropies = entropy(logits)
         self._reliable = eligible & (entropies < self.margin * math.log(logits.shape[1]))
-        return (entropies * self._reliable).sum() / self._reliable.sum().clamp(min=1)
+        return Outcome((entropies * self._reliable).sum() / self._reliable.sum().clamp(min=1), logits)
 
     def gradient(self, differentiate: Differentiate, weights: Tensor, views: Views) -> Gradient:
         _, slope = differentiate(weights, views)
@@ -54,4 +57,13 @@ class ReliableEntropy(Objective):
 
     def wants_reset(self) -> bool:
         # As in the authors' code, the average outlives the reset.
-        return self.memory.get("average", math.inf) < self.reset_below
+        wanted = self.memory.get("average", math.inf) < self.reset_below
+        self.memory["resets_in_a_row"] = (self.memory.get("resets_in_a_row", 0) + 1) * wanted
+        if self.memory["resets_in_a_row"] == RESETS_IN_A_ROW and not getattr(self, "_warned", False):
+            self._warned = True
+            warnings.warn(
+                "SAR returns to the source weights after every batch, so it learns nothing. Its reset_below of "
+                f"{self.reset_below} is meant for 1,000 classes: with fewer, lower it or set it to 0.",
+                stacklevel=2,
+            )
+        return wanted

@@ -34,6 +34,7 @@ class Spectral(Objective):
     margin: float = 0.0
 
     needs_source = True
+    capturable = True
 
     def __post_init__(self) -> None:
         check_count("copies", self.copies)

@@ -1,0 +1,1 @@
+"""All that a method does besides its loss, one idea a file."""

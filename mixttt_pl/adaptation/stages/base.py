@@ -1,0 +1,92 @@
+"""What the Loop asks of a stage: any part of a method that is not its loss."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from torch import Tensor
+
+from mixttt_pl.adaptation.norms import Correction
+from mixttt_pl.adaptation.objectives.base import Views
+
+if TYPE_CHECKING:
+    from mixttt_pl.adaptation.static import Frozen
+    from mixttt_pl.adaptation.step import Step
+
+Predict = Callable[[Tensor], Tensor]
+
+
+class Stage:
+    """Override only the hooks that you need. They run in the order below, without gradients, stage after stage.
+
+    Make it a dataclass: its fields are then its settings, stored with each run and changed or tuned as `NAME.field`.
+    The Loop works on its own copy. Keep all that changes in `memory`, as tensors and plain values: it is emptied at
+    each reset, saved with the stream, and put back if a call fails.
+    """
+
+    name: ClassVar[str]
+    """What its settings go by. By default the class's name in snake case."""
+    needs_source: ClassVar[bool] = False
+    """Whether it cannot go without `step.source.pool`."""
+    uses_source: ClassVar[bool] = False
+    """Whether it uses source images or their summary where there are any."""
+    batchable: ClassVar[bool] = False
+    """Whether it treats each image apart, so that a method that resets for each image may give it many at once."""
+    outlives_weights: ClassVar[bool] = False
+    """Whether its memory stays when the weights return to the source's in mid-stream."""
+    in_place: ClassVar[bool] = True
+    """Whether it ever changes a tensor of its memory in place. If not, the Loop need not copy them before each call."""
+    memory: dict[str, Any]
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", cls.__name__).lower()
+
+    def skips(self, step: "Step") -> Tensor | None:
+        """For methods that reset for each image: a mask of the images that get the source model's prediction."""
+        return None
+
+    def observe(self, step: "Step") -> None:
+        """Sees each of `step.images` once, before the update that follows it."""
+
+    def filter_input(self, step: "Step", images: Tensor) -> Tensor:
+        """The N x C x H x W images that the model gets, both to learn from and to predict."""
+        return images
+
+    def correction(self, step: "Step") -> Correction | None:
+        """What to do at the input of each BatchNorm and GroupNorm, in every pass of this step."""
+        return None
+
+    def predict(self, step: "Step", images: Tensor, inner: Predict) -> Tensor:
+        """N x classes logits. `inner` gives those of the adapted model and the earlier stages."""
+        return inner(images)
+
+    def batches(self, step: "Step", batches: Iterable[Tensor]) -> Iterable[Tensor]:
+        """The batches to update on, one after the other. They start as the one batch of filtered images."""
+        return batches
+
+    def targets(self, step: "Step", images: Tensor) -> Views:
+        """Tensors that the objective's loss gets after its own views, such as a teacher's logits for the batch."""
+        return ()
+
+    def filter_gradient(self, step: "Step", gradient: Tensor) -> Tensor:
+        """The gradient that the optimiser follows, as a vector like `step.weights`."""
+        return gradient
+
+    def after_update(self, step: "Step") -> None:
+        """May change `step.weights` in place."""
+
+    def filter_output(self, step: "Step", logits: Tensor) -> Tensor:
+        """The N x classes logits that the caller gets."""
+        return logits
+
+    def wants_reset(self, step: "Step") -> bool:
+        """Whether to start again from the source weights."""
+        return False
+
+    def export(self, step: "Step", frozen: "Frozen") -> None:
+        """Writes into `frozen` what a static model needs in order to keep this stage's gain."""
+
+
+def overrides(stage: Stage, hook: str) -> bool:
+    return getattr(type(stage), hook) is not getattr(Stage, hook)
