@@ -29,6 +29,10 @@ class Draws:
         """Float32 values in [low, high]."""
         return self._join([g.uniform(low, high, self._share(shape)).astype(np.float32) for g in self.generators])
 
+    def normal(self, *shape: int) -> Tensor:
+        """Float32 values of mean 0 and deviation 1."""
+        return self._join([g.standard_normal(self._share(shape), np.float32) for g in self.generators])
+
     def integers(self, high: int, *shape: int) -> Tensor:
         """Int64 values from 0 to high - 1."""
         return self._join([g.integers(high, size=self._share(shape)) for g in self.generators])

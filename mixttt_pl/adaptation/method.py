@@ -145,6 +145,11 @@ class Method:
         """Whether it uses source images where there are any."""
         return self.needs_source or any(stage.uses_source for stage in self.stages)
 
+    @property
+    def touches_pixels(self) -> bool:
+        """Whether it needs images in [0, 1]. If not, it runs the same on images under any affine scale."""
+        return self.needs_source or any(part.touches_pixels for part in (self.objective, *self.all_stages) if part)
+
     def optimizer_for(self, classes: int) -> tuple[str, float]:
         """The optimiser and its rate, with the objective's choice for so many classes in place of `auto`."""
         kind, lr = self.objective.optimizer_for(classes) if self.objective else ("sgd", 1e-3)

@@ -45,6 +45,8 @@ class Objective(ABC):
     """Whether `views` and `loss` can serve many episodes at once."""
     capturable: ClassVar[bool] = False
     """Whether `loss` reads nothing from the device and changes no Python state, as a CUDA graph needs."""
+    touches_pixels: ClassVar[bool] = True
+    """Whether it needs to know what a pixel's value means, as augmentations do."""
     memory: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
@@ -53,6 +55,8 @@ class Objective(ABC):
             cls.outcome = Objective.outcome  # type: ignore[method-assign]
         if "capturable" not in own and own.keys() & {"loss", "outcome", "gradient"}:
             cls.capturable = False
+        if "touches_pixels" not in own and own.keys() & {"views", "loss", "outcome"}:
+            cls.touches_pixels = True
 
     @abstractmethod
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:

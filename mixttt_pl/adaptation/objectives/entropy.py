@@ -14,6 +14,7 @@ class Entropy(OutcomeObjective):
     """Make the predictions for the batch more certain."""
 
     capturable = True
+    touches_pixels = False
 
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
         return (mix(images),)

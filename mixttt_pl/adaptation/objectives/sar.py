@@ -31,6 +31,7 @@ class ReliableEntropy(OutcomeObjective):
     reset_below: float = 0.2
 
     batchable = False
+    touches_pixels = False
 
     def __post_init__(self) -> None:
         for name in ("margin", "radius", "reset_below"):

@@ -30,6 +30,8 @@ class Stage:
     """Whether it cannot go without `step.source.pool`."""
     uses_source: ClassVar[bool] = False
     """Whether it uses source images or their summary where there are any."""
+    touches_pixels: ClassVar[bool] = True
+    """Whether it needs to know what a pixel's value means, as augmentations and filters do."""
     batchable: ClassVar[bool] = False
     """Whether it treats each image apart, so that a method that resets for each image may give it many at once."""
     outlives_weights: ClassVar[bool] = False

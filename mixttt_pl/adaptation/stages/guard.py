@@ -27,6 +27,7 @@ class CollapseGuard(Stage):
     name = "guard"
     outlives_weights = True
     in_place = False
+    touches_pixels = False
 
     def wants_reset(self, step: "Step") -> bool:
         memory, images, pool = self.memory, step.images, step.source.pool

@@ -19,6 +19,7 @@ class SkipConfident(Stage):
 
     name = "skip"
     batchable = True
+    touches_pixels = False
 
     def skips(self, step: "Step") -> Tensor:
         return ~(step.unadapted.softmax(1).amax(1) < self.confidence)

@@ -1,0 +1,99 @@
+"""EATA: Efficient Test-Time Model Adaptation without Forgetting (Niu et al., 2022)."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mixttt_pl.adaptation.draws import Draws
+from mixttt_pl.adaptation.inputs import check_range
+from mixttt_pl.adaptation.objectives.base import Mix, Outcome, OutcomeObjective, Views
+from mixttt_pl.adaptation.objectives.entropy import entropy
+from mixttt_pl.adaptation.rivals.common import published, published_optimizer
+from mixttt_pl.adaptation.stages.base import Stage
+from mixttt_pl.adaptation.step import Step
+
+
+@dataclass
+class EataEntropy(OutcomeObjective):
+    """Lower the entropy of the confident images whose predictions are unlike the recent ones.
+
+    Args:
+        margin: An image counts if its entropy is below this share of the largest possible.
+        similarity: And if its cosine with the recent mean prediction is below this. By default the published value.
+    """
+
+    margin: float = 0.4
+    similarity: float | None = None
+
+    batchable = False
+    touches_pixels = False
+
+    def __post_init__(self) -> None:
+        check_range("margin", self.margin, 0)
+        check_range("similarity", self.similarity or 0, 0)
+
+    def optimizer_for(self, classes: int) -> tuple[str, float]:
+        return published_optimizer(classes)
+
+    def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
+        return (mix(images),)
+
+    def outcome(self, model: Any, *views: Tensor) -> Outcome:
+        logits = model(views[0])
+        classes, entropies, probabilities = logits.shape[1], entropy(logits), logits.detach().softmax(1)
+        limit, recent = self.margin * math.log(classes), self.memory.get("recent")
+        kept = entropies < limit
+        if recent is not None:
+            similarity = published(classes, 0.4, 0.1, 0.05) if self.similarity is None else self.similarity
+            kept &= F.cosine_similarity(probabilities, recent[None]) < similarity
+        if not kept.any():
+            return Outcome(logits.new_zeros(()), logits, update=False)
+        mean = probabilities[kept].mean(0)
+        self.memory["recent"] = mean if recent is None else recent.lerp(mean, 0.1)
+        return Outcome((entropies * (limit - entropies.detach()).exp())[kept].mean(), logits)
+
+
+@dataclass
+class FisherPenalty(Stage):
+    """Adds the gradient of strength x sum F (weights - source weights)^2, with F measured on the source images.
+
+    Args:
+        strength: By default the published value. F's scale depends on the batch size, which is the first batch's.
+    """
+
+    strength: float | None = None
+
+    name = "fisher"
+    needs_source = True
+    touches_pixels = False
+
+    def __post_init__(self) -> None:
+        check_range("fisher.strength", self.strength or 0, 0)
+        self._by_batch_size: dict[int, Tensor] = {}
+
+    def observe(self, step: Step) -> None:
+        self.memory.setdefault("batch_size", len(step.images))
+
+    def filter_gradient(self, step: Step, gradient: Tensor) -> Tensor:
+        size, pool = self.memory["batch_size"], step.source.pool
+        assert pool is not None
+        if size not in self._by_batch_size:
+            order = step.keyed_draws([0], 0, 0).permutation(len(pool))  # The pool may be sorted by class.
+            slopes = (
+                step.gradient(partial(_own_label_loss, pool[rows]), step.source_weights) for rows in order.split(size)
+            )
+            self._by_batch_size[size] = sum(slope.square() for slope in slopes) / math.ceil(len(pool) / size)  # type: ignore[assignment, union-attr]
+        strength = published(step.classes, 1, 1, 2000) if self.strength is None else self.strength
+        return torch.addcmul(
+            gradient, self._by_batch_size[size], step.weights - step.source_weights, value=2 * strength
+        )
+
+
+def _own_label_loss(images: Tensor, model: Any) -> Tensor:
+    logits = model(images)
+    return F.cross_entropy(logits, logits.argmax(1))
