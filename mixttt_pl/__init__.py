@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from mixttt_pl.api import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+    "AdaptiveClassifier",
     "AlignedContrastive",
     "Contrastive",
     "Entropy",

@@ -10,3 +10,4 @@ from mixttt_pl.adapter import adapt
 from mixttt_pl.heads import add_head
 from mixttt_pl.models.checkpoint import load
 from mixttt_pl.models.network import Network
+from mixttt_pl.modules.classifier import AdaptiveClassifier

@@ -4,8 +4,15 @@ import argparse
 import os
 import signal
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
+
+from mixttt_pl.cli.spelling import check_spelling
+from mixttt_pl.text import printable
 
 COMMANDS = {
     "demo": ("demo", "train, corrupt and adapt on small digits, offline"),
@@ -36,7 +43,15 @@ def main(args: list[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(args[:1] or ["--help"]).command
     try:
-        import_module(f"mixttt_pl.cli.{COMMANDS[command][0]}").main(args)
+        check_spelling(args[1:])
+    except ValueError as error:
+        parser.exit(2, f"mixttt {command}: error: {error}\n")
+    try:
+        with _plain_warnings():
+            run = import_module(f"mixttt_pl.cli.{COMMANDS[command][0]}").main
+            if str(Path.cwd()) not in sys.path:  # For users' classes. It comes last, so that it hides no library.
+                sys.path.append(str(Path.cwd()))
+            run(args)
     except (ValueError, OSError, MemoryError, RuntimeError) as error:
         exhausted = isinstance(error, MemoryError) or any(words in str(error) for words in ALLOCATION_FAILURES)
         if os.environ.get("MIXTTT_DEBUG") or (isinstance(error, RuntimeError) and not exhausted):
@@ -44,3 +59,21 @@ def main(args: list[str] | None = None) -> None:
         parser.exit(1, f"mixttt {command}: error: {OUT_OF_MEMORY if exhausted else ' '.join(str(error).split())}\n")
     except KeyboardInterrupt:
         parser.exit(128 + signal.SIGINT, "Interrupted.\n")
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Shows each warning once, as a sentence without the line of code that gave it."""
+    shown: set[str] = set()
+
+    def format_once(message: Warning | str, *_: object, **__: object) -> str:
+        text = printable(" ".join(str(message).split()))
+        repeated = text in shown
+        shown.add(text)
+        return "" if repeated else f"Warning: {text}\n"
+
+    before, warnings.formatwarning = warnings.formatwarning, format_once
+    try:
+        yield
+    finally:
+        warnings.formatwarning = before

@@ -1,10 +1,13 @@
 """Command lines, read and printed."""
 
 import argparse
+import re
 import shlex
+from collections.abc import Callable
 from typing import Any
 
 import yaml
+from jsonargparse import get_loader
 
 from mixttt_pl.presets import find_config, read_yaml
 
@@ -18,6 +21,23 @@ def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
     # Given a path, the parser would decode by the locale, and its message for a slip would not name the file.
     configs = [f"--config={yaml.safe_dump(read_yaml(path), sort_keys=False)}" for path in paths]
     return [args[0], *configs, *rest], [path.stem for path in paths]
+
+
+def take_stage_settings(args: list[str], is_stage: Callable[[str], bool]) -> tuple[list[str], dict[str, Any]]:
+    """The arguments without each --method.STAGE.SETTING, which the parser cannot know, and those settings."""
+    rest, settings, words = [], {}, iter(args)
+    for word in words:
+        found = re.fullmatch(r"--method\.((\w+)\.\w+)(=.*)?", word, re.DOTALL)
+        if not (found and is_stage(found[2])):
+            rest.append(word)
+        elif text := found[3][1:] if found[3] else next(words, ""):
+            try:
+                settings[found[1]] = get_loader("yaml")(text)
+            except yaml.YAMLError as error:
+                raise ValueError(f"--method.{found[1]} cannot be {text!r}.") from error
+        else:
+            raise ValueError(f"--method.{found[1]} needs a value.")
+    return rest, settings
 
 
 def command_line(*words: Any, program: str = "mixttt") -> str:

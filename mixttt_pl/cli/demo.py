@@ -10,6 +10,7 @@ from mixttt_pl.cli.evaluate import Evaluate
 from mixttt_pl.cli.fit import Fit
 from mixttt_pl.cli.report import show
 from mixttt_pl.reports.groups import read_groups
+from mixttt_pl.reports.report import compare
 from mixttt_pl.runs.folder import new_folder
 
 SHIFTS = "[impulse_noise,motion_blur,contrast]"
@@ -39,7 +40,7 @@ def main(args: list[str]) -> None:
     for preset, families in PLAN.items():
         print(f"Training {preset}", flush=True)
         with redirect_stdout(StringIO()):
-            Fit(["fit", f"--config={preset}", f"--out={out / preset}", *quiet], "fit")
+            Fit(["fit", f"--config={preset}", f"--out={out / preset}", "--trainer.logger=false", *quiet], "fit")
         data = [
             f"--ckpt_path={out / preset / 'model.ckpt'}",
             f"--data.shifts={SHIFTS}",
@@ -50,7 +51,7 @@ def main(args: list[str]) -> None:
                 print(f"  adapting with {method}", flush=True)
                 runs.append(out / method)
                 Evaluate(["test", f"--config={method}", f"--out={runs[-1]}", *data, *changes, *quiet], quiet=True)
-    show(read_groups(runs), out, [], printed=("errors", "differences"))
+    show(compare(read_groups(runs), []), out, printed=("errors", "differences"))
     cifar = ["--ckpt_path", "cifar10_rotation", "--data.shifts", "gaussian_noise", "--data.limit", 200]
     print("\nThese digits only show the machinery. Next, try:")
     print(f"  {command_line('--logdir', out, program='tensorboard')}")

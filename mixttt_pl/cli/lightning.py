@@ -1,20 +1,22 @@
 """What `fit`, `validate`, `test` and `predict` add to LightningCLI."""
 
 import logging
-import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
-from mixttt_pl.adaptation.precision import check_precision
 from mixttt_pl.cli.arguments import resolve_configs
+from mixttt_pl.cli.spelling import flags_in, suggestion
+from mixttt_pl.runs.signals import TERMINATED
+from mixttt_pl.runs.trainer import full_precision_name, make_trainer
 
 QUIET = [
     "LightningCLI's args parameter",
@@ -28,8 +30,24 @@ QUIET = [
     ".*it is recommended to use `Trainer",
     ".*Total length of .* is zero",
     "Precision bf16-mixed is not supported by the model summary",
+    "The `srun` command is available",
 ]
-SHORT_PRECISIONS = {"16": "16-mixed", "bf16": "bf16-mixed", "32": "32-true", "64": "64-true"}
+
+
+@contextmanager
+def lightning_for_people() -> Iterator[None]:
+    """Silences the advice that does not apply to these commands, and turns Lightning's exits into ours."""
+    for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities", "lightning.pytorch"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    with warnings.catch_warnings():
+        for message in QUIET:
+            warnings.filterwarnings("ignore", message)
+        try:
+            yield
+        except SIGTERMException:  # Lightning would exit with status 0.
+            sys.exit(TERMINATED)
+        except MisconfigurationException as error:
+            raise ValueError(str(error)) from error
 
 
 class Parser(LightningArgumentParser):
@@ -44,7 +62,14 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
             super().error(message, ex)
-        self.exit(2, f"mixttt: error: {' '.join(message.split())}\n")
+        unknown = flags_in(message) if message.lower().startswith("unrecognized") else []
+        known = self._flags()
+        hints = [suggestion(flag, known) for flag in unknown if flag not in known]
+        self.exit(2, f"mixttt: error: {' '.join(' '.join([message, *hints]).split())}\n")
+
+    def _flags(self) -> set[str]:
+        parsers = self._subcommands_action.choices.values() if self._subcommands_action else [self]
+        return {flag for parser in parsers for flag in parser._option_string_actions if not flag.endswith("+")}
 
 
 class Command(LightningCLI):
@@ -53,25 +78,16 @@ class Command(LightningCLI):
     def __init__(self, args: list[str], presets: str) -> None:
         self.name = args[0]
         args, self.config_names = resolve_configs(args, presets)
-        for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities", "lightning.pytorch"):
-            logging.getLogger(name).setLevel(logging.WARNING)
-        with warnings.catch_warnings():
-            for message in QUIET:
-                warnings.filterwarnings("ignore", message)
-            try:
-                super().__init__(
-                    args=args,
-                    parser_class=Parser,
-                    parser_kwargs={"prog": "mixttt"},
-                    save_config_callback=None,
-                    seed_everything_default=0,
-                    auto_configure_optimizers=False,
-                    load_from_checkpoint_support=False,
-                )
-            except SIGTERMException:  # Lightning would exit with status 0.
-                sys.exit(128 + signal.SIGTERM)
-            except MisconfigurationException as error:
-                raise ValueError(str(error)) from error
+        with lightning_for_people():
+            super().__init__(
+                args=args,
+                parser_class=Parser,
+                parser_kwargs={"prog": "mixttt"},
+                save_config_callback=None,
+                seed_everything_default=0,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
         return {self.name: LightningCLI.subcommands()[self.name] | {"weights_only", "verbose", "return_predictions"}}
@@ -86,9 +102,7 @@ class Command(LightningCLI):
         self.options = self.config[self.name]
         # LightningCLI would parse the checkpoint's hyperparameters as options, and import any class they name.
         self.checkpoint, self.options.ckpt_path = self.options.ckpt_path, None
-        precision = str(self.options.trainer.precision or "32-true")
-        self.precision = SHORT_PRECISIONS.get(precision, precision)
-        check_precision(self.precision)
+        self.precision = full_precision_name(self.options.trainer.precision)
 
     def instantiate_classes(self) -> None:
         self.config_init = self.parser.instantiate(self.config)
@@ -99,12 +113,7 @@ class Command(LightningCLI):
         self.trainer: Any = Trainer
 
     def make_trainer(self, out: Path, *callbacks: Any, **overrides: Any) -> Trainer:
-        given = self.settings.trainer
-        if given.logger in (None, True):
-            overrides["logger"] = TensorBoardLogger(out, "tensorboard", version="", default_hp_metric=False)
-        own = given.callbacks if isinstance(given.callbacks, list) else [given.callbacks] if given.callbacks else []
-        # The data modules deal out the batches themselves.
-        return self.instantiate_trainer(callbacks=[*own, *callbacks], use_distributed_sampler=False, **overrides)
+        return make_trainer(out, vars(self.settings.trainer) | overrides, *callbacks)
 
     def resolved_config(self) -> dict[str, Any]:
         """Every option, in the form that -c takes."""

@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from mixttt_pl.reports.groups import Group, mismatches, read_groups
-from mixttt_pl.reports.report import PAGE, write_report
+from mixttt_pl.reports.folder import PAGE
+from mixttt_pl.reports.groups import read_groups
+from mixttt_pl.reports.report import Report, compare
 from mixttt_pl.text import printable
 
 
@@ -14,13 +15,14 @@ def main(args: list[str]) -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/report"), help="default: runs/report")
     parser.add_argument("--against", nargs="+", default=[], metavar="NAME", help="also compare all with these methods")
     options = parser.parse_args(args[1:])
-    show(read_groups(options.runs), options.out, options.against)
+    groups = read_groups([path.expanduser() for path in options.runs])
+    show(compare(groups, options.against), options.out.expanduser())
 
 
-def show(groups: list[Group], out: Path, against: list[str], printed: tuple[str, ...] = ("differences",)) -> None:
-    tables = write_report(groups, out, against)
-    for name in [name for name in printed if name in tables] or ["cost"]:
-        tables[name].print()
-    for note in mismatches(groups):
+def show(report: Report, out: Path, printed: tuple[str, ...] = ("differences", "seeds")) -> None:
+    report.write(out)
+    for name in [name for name in printed if name in report.tables] or ["cost"]:
+        report.tables[name].print()
+    for note in [*report.notes, *report.remarks]:
         print(printable(note))
     print(f"The report is {printable(str(out / PAGE))}.")

@@ -3,106 +3,132 @@
 import logging
 import time
 from collections.abc import Callable
-from datetime import timedelta
-from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
-import torch.distributed as dist
 from lightning import LightningModule
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 
 from mixttt_pl.adaptation.loop import Loop
+from mixttt_pl.data.images import as_floats
 from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.runs.journal import FOLDER, Journal, Piece, finished_positions, joined
 
 log = logging.getLogger(__name__)
-# Devices that have finished wait for the one with the longest stream.
-PATIENCE = timedelta(days=30)
+
+Piece = dict[str, dict[Any, Any]]
+"""Some finished work. Named tables, each of equally long columns with `position` among them, and "unreadable",
+which maps a position to a message."""
+
+
+class Store(Protocol):
+    """Where the module keeps its pieces, and the state of each stream."""
+
+    @property
+    def due(self) -> bool: ...
+    def add(self, piece: Piece) -> None: ...
+    def save(self, stream: int, state: dict[str, Any] | None) -> None: ...
+    def state(self, stream: int) -> dict[str, Any] | None: ...
 
 
 class AdaptedModule(LightningModule):
     """Feeds each batch to the Loop in the smallest units that leave the result unchanged, and journals each.
 
+    Each step gives callbacks `logits`, `unadapted_logits`, `labels` (-1 where unknown) and `positions` in the stream,
+    for the batch's images that no earlier start finished.
+
     Args:
         make_loop: Gives the Loop for the network, once that is on its device.
-        out: The run's folder. On several devices, the first one's counts.
     """
 
-    def __init__(self, network: nn.Module, data: ShiftData, make_loop: Callable[[nn.Module], Loop], out: Path) -> None:
-        super().__init__()
-        self.network, self.data, self.make_loop, self.out = network, data, make_loop, out
-        self.outcome: Piece = {}
-        """On the first device, after the run: all the journals' pieces, joined."""
-        self.advance: Callable[[int], None] = lambda images: None
-        self._stream: int | None = None
+    journal: Store
+    """Set before the run starts."""
 
-    def setup(self, stage: str) -> None:
-        self._group: Any = dist.new_group(backend="gloo", timeout=PATIENCE) if self.trainer.world_size > 1 else None
-        self.journal = Journal(Path(self.trainer.strategy.broadcast(str(self.out))) / FOLDER)
-        for piece in self.journal.pieces.values():
-            self.data.done[finished_positions(piece).numpy()] = True
-        self.trainer.strategy.barrier()  # No device writes before all have read.
+    def __init__(self, network: nn.Module, data: ShiftData, make_loop: Callable[[nn.Module], Loop]) -> None:
+        super().__init__()
+        self.network, self.data, self.make_loop = network, data, make_loop
+        self.listeners: list[Callable[[Piece], None]] = []
+        """Each is called with every piece, as soon as that is finished."""
+        self._stream: int | None = None
+        self._warm = False
 
     def on_test_start(self) -> None:
         self.loop = self.make_loop(self.network)
         self._first_state = self.loop.state_dict()
+        # A method that carries nothing still gathers statistics, which are the stream's if one device sees all of it.
+        gathers = self.loop.method.protocol.unit != "image" and self.trainer.world_size == 1
+        self._keeps_state = self.data.whole_streams or gathers
 
-    def test_step(self, batch: dict[str, Any], batch_idx: int) -> None:
+    def test_step(self, batch: dict[str, Any], batch_idx: int) -> dict[str, Tensor]:
         positions = torch.tensor(batch["positions"], dtype=torch.int64)
         if len(positions) or batch["unreadable"]:
             self._enter(batch["stream"])
         if unreadable := {place: text for place, text in batch["unreadable"].items() if not self.data.done[place]}:
             for text in unreadable.values():
                 log.warning("Skipping %s", text)
-            self._finish({"unreadable": unreadable}, len(unreadable))
-        if len(positions):
-            self._adapt(batch["images"].to(self.dtype) / 255, positions)
+            self._finish({"unreadable": unreadable})
+        left = ~torch.from_numpy(self.data.done)[positions]
+        logits = unadapted = torch.empty(0, len(self.data.shifts[0].images.classes), device=self.device)
+        if left.any():
+            logits, unadapted = self._adapt(as_floats(batch["images"], self.dtype), positions, left)
+        labels = torch.from_numpy(self.data.label_of(positions[left].numpy())).to(self.device)
+        return {"logits": logits, "unadapted_logits": unadapted, "labels": labels, "positions": positions[left]}
 
-    def on_test_end(self) -> None:
+    def on_test_epoch_end(self) -> None:
         self._save()
-        journals: list[Any] = [self.journal.pieces]
-        if self._group is not None:
-            journals = [None] * self.trainer.world_size
-            dist.all_gather_object(journals, self.journal.pieces, self._group)
-        self.outcome = joined(list({name: piece for pieces in journals for name, piece in pieces.items()}.values()))
 
     on_validation_start = on_predict_start = on_test_start
     validation_step = predict_step = test_step
-    on_validation_end = on_predict_end = on_test_end
+    on_validation_epoch_end = on_predict_epoch_end = on_test_epoch_end
 
-    def _adapt(self, images: Tensor, positions: Tensor) -> None:
-        method = self.loop.method
+    def _adapt(self, images: Tensor, positions: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+        """The adapted and the unadapted logits of the rows that are `left`."""
         indices = torch.from_numpy(self.data.index_of)[positions]
-        if method.epochs:
+        unadapted, seconds_each = self._unadapted(images)
+        if self.loop.method.protocol.whole_set:
             self._passes(images, indices, int(positions[0]))
-        unadapted = self.loop.unadapted(images).argmax(1).cpu()
-        if method.reset == "sample" and method.objective is not None:
-            unit = self.loop.chunk_size(images)
-        else:
-            unit = method.every or len(images)
-        for rows in torch.arange(len(images)).split(unit):
-            rows = rows[~torch.from_numpy(self.data.done)[positions[rows]]]
+        logits = []
+        for unit in torch.arange(len(images)).split(self._unit_size(images)):
+            rows = unit[left[unit]]
             if not len(rows):
                 continue
             started = time.perf_counter()
-            confidence, prediction = self.loop(images[rows], indices[rows]).softmax(1).cpu().max(1)
+            logits.append(self.loop(images[rows], indices[rows]))
+            confidence, prediction = logits[-1].softmax(1).cpu().max(1)
             piece = self._work(int(positions[rows[0]]), started)
             piece["images"] = {
                 "position": positions[rows],
-                "source_prediction": unadapted[rows],
+                "source_prediction": unadapted[rows].argmax(1).cpu(),
                 "prediction": prediction,
                 "confidence": confidence.float(),
             }
+            piece["inference"] = {"position": positions[rows], "seconds": torch.full((len(rows),), seconds_each)}
             if self.loop.trace.paths:
                 piece["paths"] = {"position": positions[rows], **self.loop.trace.summarise_paths()}
-            self._finish(piece, len(rows))
+            self._finish(piece)
+        return torch.cat(logits), unadapted[left]
+
+    def _unadapted(self, images: Tensor) -> tuple[Tensor, float]:
+        """The source model's logits, and the seconds that they took an image."""
+        if not self._warm:  # The Loop's first call also studies the source images.
+            self.loop.unadapted(images[:1])
+            self._warm = True
+        started = time.perf_counter()
+        logits = self.loop.unadapted(images)
+        logits[0, 0].item()  # Waits for the device.
+        return logits, (time.perf_counter() - started) / len(images)
+
+    def _unit_size(self, images: Tensor) -> int:
+        method = self.loop.method
+        if not method.learns:  # Without gradient steps, a whole batch is quick.
+            return len(images)
+        if method.protocol.unit == "image":
+            return self.loop.chunk_size(images)
+        return method.protocol.interval or len(images)
 
     def _passes(self, images: Tensor, indices: Tensor, position: int) -> None:
         started = time.perf_counter()
         while self.loop.next_epoch(images, indices):
-            self._finish(self._work(position, started), 0)
+            self._finish(self._work(position, started))
             started = time.perf_counter()
 
     def _work(self, position: int, started: float) -> Piece:
@@ -117,20 +143,24 @@ class AdaptedModule(LightningModule):
             piece["sizes"] = {name: torch.tensor([value]) for name, value in {"position": position, **sizes}.items()}
         return piece
 
-    def _finish(self, piece: Piece, images: int) -> None:
+    def _finish(self, piece: Piece) -> None:
         self.journal.add(piece)
-        self.advance(images)
-        if self.journal.due or self.trainer.received_sigterm:
+        if self.journal.due:
             self._save()
-        if self.trainer.received_sigterm:
-            raise SIGTERMException
+        for listener in self.listeners:
+            listener(piece)
 
     def _enter(self, stream: int) -> None:
-        if stream != self._stream and self.data.whole_streams:
+        if stream != self._stream and self._keeps_state:
             self._save()
             self.loop.load_state_dict(self.journal.state(stream) or self._first_state)
         self._stream = stream
 
     def _save(self) -> None:
         if self._stream is not None:
-            self.journal.save(self._stream, self.loop.state_dict() if self.data.whole_streams else None)
+            self.journal.save(self._stream, self.loop.state_dict() if self._keeps_state else None)
+
+
+def finished_positions(piece: Piece) -> Tensor:
+    unreadable = torch.tensor(list(piece.get("unreadable", {})), dtype=torch.int64)
+    return torch.cat([piece["images"]["position"], unreadable]) if "images" in piece else unreadable

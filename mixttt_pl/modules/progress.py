@@ -6,6 +6,8 @@ from lightning import Callback, Trainer
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from mixttt_pl.modules.adapted import Piece, finished_positions
+
 
 class ImageProgress(Callback):
     """On several devices it shows the first one's pace, scaled to all."""
@@ -18,10 +20,11 @@ class ImageProgress(Callback):
             total = len(pl_module.data.done)
             task = self.bar.add_task("Adapting", total=total, completed=int(pl_module.data.done.sum()))
 
-            def advance(images: int) -> None:
+            def advance(piece: Piece) -> None:
+                images = len(finished_positions(piece))
                 self.bar.advance(task, min(images * trainer.world_size, total - self.bar.tasks[0].completed))
 
-            pl_module.advance = advance
+            pl_module.listeners.append(advance)
             self.bar.start()
 
     def on_test_end(self, trainer: Trainer, pl_module: Any, exception: BaseException | None = None) -> None:

@@ -1,17 +1,14 @@
 """The report's tables of error and cost."""
 
 from collections import Counter
+from statistics import fmean, stdev
 from typing import Any
 
-import numpy as np
-import torch
-
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
-from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.reports import paired
-from mixttt_pl.reports.groups import Group
-from mixttt_pl.reports.tables import Cell, Table, shift_name
-from mixttt_pl.runs.metrics import rate, scores
+from mixttt_pl.reports.groups import Group, mean_over_shifts, scores_by_shift, without_clean
+from mixttt_pl.reports.tables import Cell, Score, Table, shift_name, with_best
+from mixttt_pl.runs.metrics import rate
 
 UNADAPTED = "no adaptation"
 
@@ -26,64 +23,133 @@ def differences_table(groups: list[Group], bases: list[Group]) -> Table:
             if base is not group and (paired.is_base_of(base, group) or any(base is wanted for wanted in bases)):
                 found.append((group.name, base.name, paired.against(group, base)))
     rows: list[list[Cell]] = [
-        [name, base, d.mean, d.low, d.high, d.verdict, d.fixed, d.broken, d.pairs, d.images]
+        [name, base, d.mean, d.low, d.high, d.verdict, d.fixed, d.broken, d.pairs, d.images, d.seeds]
         for name, base, d in found
         if d is not None
     ]
     header = ["method", "against", "difference", "95% from", "to", "verdict", "fixed", "broken", "pairs", "pictures"]
+    header += ["seeds"]
     note = (
         "Paired differences in points of error; below zero is better. The intervals resample pictures, each with all "
-        "its shifts and seeds. They cover neither the training of the model nor the order of a stream."
+        "its shifts, and are widened by the spread between seeds. They do not cover the training of the model."
     )
     return Table("Did it help?", header, rows, note, digits=2)
 
 
 def errors_table(groups: list[Group]) -> Table:
     """A column for each method, and before it the unadapted model's wherever that is not on show yet."""
-    columns: list[tuple[str, dict[Any, float]]] = []
+    columns: list[tuple[str, dict[Any, Score]]] = []
     for group in groups:
-        unadapted = _errors(group, "source_prediction")
-        own = _errors(group, "prediction")
-        if own != unadapted and all(unadapted != errors for _, errors in columns):
+        unadapted, own = _errors(group, "source_error"), _errors(group, "error")
+        if not any(_equal(unadapted, errors) for errors in [own, *(errors for _, errors in columns)]):
             columns.append((f"{UNADAPTED} ({group.name}'s images)" if columns else UNADAPTED, unadapted))
         columns.append((group.name, own))
     order = {name: place for place, name in enumerate((CLEAN, *ALL))}
     shifts = {shift for _, errors in columns for shift in errors if shift != "mean"}
-    names: dict[Any, str] = {s: shift_name(*s) for s in sorted(shifts, key=lambda s: (order.get(s[0], -1), s[1]))}
+    names: dict[Any, str] = {s: shift_name(*s) for s in sorted(shifts, key=lambda s: (order.get(s[0], -1), s))}
     names |= {"mean": "mean"} if len(shifts) > 1 else {}
-    rows: list[list[Cell]] = [[name, *(errors.get(key) for _, errors in columns)] for key, name in names.items()]
-    note = "In percent. The mean is over all the shifted images."
+    rows: list[list[Cell]] = [
+        [name, *with_best([errors.get(key) for _, errors in columns])] for key, name in names.items()
+    ]
+    note = (
+        "In percent, ± the standard deviation between seeds where there are several. The lowest is bold. "
+        "The mean is over the shifts, without clean."
+    )
     return Table("Error by shift", ["shift", *(name for name, _ in columns)], rows, note)
 
 
+def seeds_table(groups: list[Group]) -> Table:
+    """Empty unless some method ran under several seeds that made a difference."""
+    errors = {group.name: group.by_seed() for group in groups}
+    seeds = sorted({seed for by_seed in errors.values() for seed in by_seed})
+    shown = [group for group in groups if errors[group.name]] if max(map(len, errors.values())) > 1 else []
+    means = with_best([Score(fmean(errors[group.name].values())) for group in shown])
+    rows: list[list[Cell]] = []
+    for group, mean in zip(shown, means, strict=True):
+        by_seed, whole = errors[group.name], paired.error(group)
+        assert whole is not None
+        bounds = [bound if bound is None else min(max(bound, 0.0), 100.0) for bound in (whole.low, whole.high)]
+        rows.append([group.name, mean, _deviation(list(by_seed.values())), *bounds, *map(by_seed.get, seeds)])
+    note = (
+        "Mean error in percent, and its standard deviation between seeds. The interval covers both pictures and seeds. "
+        "A seed that only repeated another's run is left empty."
+    )
+    header = ["method", "mean", "deviation", "95% from", "to", *(f"seed {seed}" for seed in seeds)]
+    return Table("Error by seed", header, rows, note, digits=2)
+
+
 def cost_table(groups: list[Group]) -> Table:
+    models = _model_names(groups)
     rows: list[list[Cell]] = []
     for group in groups:
-        scored = group.rows[list(group.scored.values())]
-        columns = ("label", "source_prediction", "prediction", "confidence")
-        measured = scores(*(torch.from_numpy(scored[name].copy()) for name in columns))
-        total: Counter[str] = Counter()
-        for run in group.runs:
-            total.update({key: value for key, value in run.results["mean"].items() if value is not None})
-        changed = int((group.rows["prediction"] != group.rows["source_prediction"]).sum())
-        speed, hardware = rate(total["count"], total["seconds"]), group.runs[0].results["hardware"]
-        machine = f"{hardware['device']}, threads: {hardware['threads']}, {group.runs[0].results['precision']}"
+        cells, first = group.distinct, group.runs[0].results
+        total = _totals([entry for cell in cells for entry in cell.entries])
+        counted = [group.rows[cell.rows] for cell in cells]
+        changed = sum(int((part["prediction"] != part["source_prediction"]).sum()) for part in counted)
+        errors = [mean_over_shifts(cells, score) for score in ("error", "calibration_error")]
+        speed = rate(total["count"], total["seconds"])
         troubles = [total["resets"], total["skipped_updates"], total["unreadable_count"]]
-        cost = 1000 / speed if speed else None
-        figures = [total["count"], changed, measured["error"], measured["calibration_error"], cost]
-        rows.append([group.name, *figures, *troubles, machine])
+        machine = f"{first['hardware']['device']}, threads: {first['hardware']['threads']}, {first['precision']}"
+        figures = [total["count"], changed, *errors, speed and 1000 / speed, *troubles]
+        rows.append([group.name, *figures, machine, relative_cost(group), models[group.weights]])
     header = ["method", "images", "changed", "error", "calibration error", "ms an image", "resets", "skipped updates"]
     note = (
-        "Changed counts the predictions that adaptation altered. Calibration error is in percent, over 15 bins. "
-        "Time is one device's, spent adapting and predicting, with whatever else its machine was doing."
+        "Changed counts the predictions that adaptation altered. Error and calibration error (15 bins) are in percent, "
+        "and are means over all shifts, as in results.json. Time is one device's, spent adapting and predicting, with "
+        "whatever else its machine was doing; each run also timed plain inference on the same batches."
     )
-    return Table("Calibration and cost", [*header, "unreadable", "ran on"], rows, note)
+    return Table("Calibration and cost", [*header, "unreadable", "ran on", "times inference", "model"], rows, note)
 
 
-def _errors(group: Group, column: str) -> dict[Any, float]:
-    wrong, known = group.rows[column] != group.rows["label"], group.rows["label"] != UNLABELLED
-    errors: dict[Any, float] = {}
-    for name, severity in group.data_hashes():
-        if (mine := known & (group.rows["shift"] == name) & (group.rows["severity"] == severity)).any():
-            errors[name, severity] = 100 * float(wrong[mine].mean())
-    return errors | ({"mean": 100 * float(np.mean(wrong[list(group.scored.values())]))} if errors else {})
+def health_table(groups: list[Group]) -> Table:
+    """What each run could tell without labels, under its first seed."""
+    found = [
+        (group.name, shift_name(*cell.shift), health)
+        for group in groups
+        for cell in group.cells
+        if cell.seed == group.cells[0].seed and (health := cell.entries[-1].get("health"))
+    ]
+    keys = list(dict.fromkeys(key for *_, health in found for key in health if key != "summary"))
+    rows: list[list[Cell]] = [[name, shift, *map(health.get, keys)] for name, shift, health in found]
+    header = ["method", "shift", *(key.replace("_", " ") for key in keys)]
+    return Table("Health, without labels", header, rows, "What the adapter could tell by itself.", digits=2)
+
+
+def relative_cost(group: Group) -> float | None:
+    """The time of adapting and predicting, as a multiple of plain inference's. Release 0.1 did not time the latter."""
+    timed = _totals([entry for cell in group.cells for entry in cell.entries if entry.get("inference_seconds")])
+    return timed["seconds"] / timed["inference_seconds"] if timed else None
+
+
+def mean_error(group: Group, score: str = "error") -> Score | None:
+    mean = mean_over_shifts(without_clean(group.distinct), score)
+    return None if mean is None else Score(mean, _deviation(list(group.by_seed(score).values())))
+
+
+def _errors(group: Group, score: str) -> dict[Any, Score]:
+    by_shift = scores_by_shift(group.distinct, score)
+    errors: dict[Any, Score] = {shift: Score(fmean(values), _deviation(values)) for shift, values in by_shift.items()}
+    mean = mean_error(group, score)
+    return errors | ({"mean": mean} if mean else {})
+
+
+def _equal(first: dict[Any, Score], second: dict[Any, Score]) -> bool:
+    return first.keys() == second.keys() and all(abs(first[key].value - second[key].value) < 1e-9 for key in first)
+
+
+def _deviation(values: list[float]) -> float | None:
+    return stdev(values) if len(values) > 1 else None
+
+
+def _totals(entries: list[dict[str, Any]]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for entry in entries:
+        total.update({key: value for key, value in entry.items() if isinstance(value, int | float)})
+    return total
+
+
+def _model_names(groups: list[Group]) -> dict[str, str]:
+    """For each fingerprint of weights, the end of its checkpoint's name, with the fingerprint if that is shared."""
+    names = {g.weights: "/".join(str(g.runs[0].results["weights"]["checkpoint"]).split("/")[-2:]) for g in groups}
+    uses = Counter(names.values())
+    return {weights: name if uses[name] == 1 else f"{name} ({weights[:8]})" for weights, name in names.items()}

@@ -24,7 +24,7 @@ def drift_table(methods: dict[str, Diagnostics]) -> Table:
             rows.append([name, step, *values, diagnostics.separation(place)])
     note = (
         "The silhouette measures how far the true classes lie apart among the features: from -1 to 1, higher is better."
-        " These errors are for each image as given, also where a method ends by averaging views."
+        " Where a method ends by averaging views, the last step's error is that of the average."
     )
     return Table(
         "Drift by step", ["method", "step", "error", "weight drift", "feature drift", "silhouette"], rows, note, 3

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
@@ -26,21 +27,32 @@ def differences_figure(table: Table) -> Figure:
 
 
 def cost_figure(table: Table) -> Figure:
-    figure = Figure((8, 4.5), layout="constrained")
+    """Where the runs are on several models, each model has a colour and is named in the legend."""
+    figure = Figure((10, 4.5), layout="constrained")
     axes = figure.subplots()
     error, cost = table.header.index("error"), table.header.index("ms an image")
     rows: list[Any] = [row for row in table.rows if row[error] is not None and row[cost]]
     markers = "osD^v<>PX*h"
-    points = [
-        axes.plot([row[cost]], [row[error]], markers[n % len(markers)], markersize=8)[0] for n, row in enumerate(rows)
-    ]
-    for text in figure.legend(points, [str(row[0]) for row in rows], loc="outside right upper").get_texts():
+    models = [row[table.header.index("model")] if "model" in table.header else "" for row in rows]
+    distinct = list(dict.fromkeys(models))
+    points, labels = [], []
+    for number, (row, model) in enumerate(zip(rows, models, strict=True)):
+        colour = f"C{distinct.index(model) if len(distinct) > 1 else number}"
+        points += axes.plot([row[cost]], [row[error]], markers[number % len(markers)], markersize=8, color=colour)
+        labels.append(f"{row[0]}, on {model}" if len(distinct) > 1 else str(row[0]))
+    for text in figure.legend(points, labels, loc="outside right upper").get_texts():
         text.set_parse_math(False)
-    axes.set(xscale="log", xlabel="Milliseconds an image", ylabel="Error (%)")
-    if rows:  # Whole decades, since a narrower axis gets long labels that overlap.
-        powers = [math.log10(row[cost]) for row in rows]
+    axes.set(xlabel="Milliseconds an image", ylabel="Error (%)")
+    cost_axis(axes, [row[cost] for row in rows])
+    return figure
+
+
+def cost_axis(axes: Axes, costs: list[float]) -> None:
+    """Makes the x axis logarithmic, in whole decades, since a narrower axis gets long labels that overlap."""
+    axes.set_xscale("log")
+    if costs:
+        powers = [math.log10(cost) for cost in costs]
         axes.set_xlim(10 ** math.floor(min(powers) - 0.05), 10 ** math.ceil(max(powers) + 0.05))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
-    return figure

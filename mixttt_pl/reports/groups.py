@@ -1,25 +1,49 @@
 """Gathers runs into methods: a benchmark's cells and seeds are one method."""
 
-import json
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from mixttt_pl.adaptation.description import protocol_of
 from mixttt_pl.data.corruptions.names import CLEAN
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.runs.run import RESULTS, Run, read_run
+from mixttt_pl.runs.run import RESULTS, Run, adapts, read_run
 
-Key = tuple[int, str, int, int]
-PROTOCOL = ("precision", "stream", "command", "corruptions", "continued_from")
+ShiftKey = tuple[str, int]
+"""A shift's name and severity."""
+Key = tuple[int, str, int, int, int]
+"""An image's seed, shift, severity, visit and index."""
+# What the runs of one group agree on, beside their weights and data. Release 0.1 recorded no preprocessing or contents.
+SETTINGS = ("name", "method", "batch_size", "precision", "stream", "command", "continued_from", "preprocessing")
+CONTENTS = ("classes", "model", "code", "data_options", "summary")
+CONFIDENCE_NOISE = 1e-5
+
+
+@dataclass(eq=False)
+class Cell:
+    """One shift under one seed: its rows in the group, and its entry in results.json for each of the stream's visits."""
+
+    seed: int
+    shift: ShiftKey
+    rows: np.ndarray
+    entries: list[dict[str, Any]]
+    run: Run
+    repeats: "Cell | None" = None
+    """An earlier seed's cell that gave the same answers, because the seed changed nothing."""
+
+    def score(self, name: str) -> float | None:
+        values = [entry[name] for entry in self.entries if entry[name] is not None]
+        return fmean(values) if values else None
 
 
 @dataclass
 class Group:
-    """Runs of one method on one model, which share no image under one seed."""
+    """Runs of one method on one model and one set of data, which share no image under one seed."""
 
     name: str
     runs: list[Run] = field(default_factory=list)
@@ -32,25 +56,92 @@ class Group:
     def weights(self) -> str:
         return self.runs[0].results["weights"]["sha256"]
 
+    @property
+    def unit(self) -> str | None:
+        """What the method adapts to at a time, as in `Protocol.unit`. None if it does not adapt."""
+        method = self.runs[0].results.get("resolved") or self.method
+        return protocol_of(method).unit if adapts(method) else None
+
     @cached_property
     def rows(self) -> np.ndarray:
         return np.concatenate([run.rows for run in self.runs])
 
     @cached_property
+    def cells(self) -> list[Cell]:
+        cells: list[Cell] = []
+        first_row = 0
+        for run in self.runs:
+            entries = defaultdict(list)
+            for entry in run.results["shifts"]:
+                entries[entry["name"], entry["severity"]].append(entry)
+            for (name, severity), of_shift in entries.items():
+                rows = first_row + np.flatnonzero((run.rows["shift"] == name) & (run.rows["severity"] == severity))
+                cell = Cell(run.results["seed"], (name, severity), rows, of_shift, run)
+                cell.repeats = next((earlier for earlier in cells if self._same(earlier, cell)), None)
+                cells.append(cell)
+            first_row += len(run.rows)
+        return cells
+
+    @property
+    def distinct(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell.repeats is None]
+
+    @cached_property
     def scored(self) -> dict[Key, int]:
-        """The row for each seed, shift, severity and index that enters the means.
+        """The row of each labelled image that enters the comparisons. Repeated cells lead to the first's rows."""
+        scored = {}
+        for cell in without_clean(self.cells):
+            rows = (cell.repeats or cell).rows
+            rows = rows[self.rows["label"][rows] != UNLABELLED]
+            for row, image in zip(rows.tolist(), self.rows[["visit", "index"]][rows].tolist(), strict=True):
+                scored[cell.seed, *cell.shift, *image] = row
+        return scored
 
-        Those are the labelled rows, without the clean ones if there are others.
-        """
-        seeds = [run.results["seed"] for run in self.runs for _ in run.rows]
-        wanted = self.rows["label"] != UNLABELLED
-        if (shifted := self.rows["shift"] != CLEAN).any():
-            wanted &= shifted
-        keys = zip(seeds, *(self.rows[name].tolist() for name in ("shift", "severity", "index")), strict=True)
-        return {key: row for row, key in enumerate(keys) if wanted[row]}
+    def by_seed(self, score: str = "error") -> dict[int, float]:
+        """The mean over the shifts that every seed has, clean apart. Leaves out a seed that only repeats others."""
+        cells = without_clean(self.cells)
+        seeds = Counter(cell.shift for cell in cells)
+        shared = [cell for cell in cells if seeds[cell.shift] == len({cell.seed for cell in cells})]
+        new = sorted({cell.seed for cell in shared if cell.repeats is None})
+        means = {seed: mean_over_shifts([cell for cell in shared if cell.seed == seed], score) for seed in new}
+        return {seed: mean for seed, mean in means.items() if mean is not None}
 
-    def data_hashes(self) -> dict[tuple[str, int], str]:
+    def data_hashes(self) -> dict[ShiftKey, str]:
         return {(s["name"], s["severity"]): s["sha256"] for run in self.runs for s in run.results["shifts"]}
+
+    def _same(self, earlier: Cell, cell: Cell) -> bool:
+        if earlier.repeats or earlier.shift != cell.shift or len(earlier.rows) != len(cell.rows):
+            return False
+        orders = {content(run, "order") for run in (earlier.run, cell.run)} - {None}
+        if len(orders) > 1 and self.unit not in (None, "image"):
+            return False
+        first, second = self.rows[earlier.rows], self.rows[cell.rows]
+        same_answers = all((first[name] == second[name]).all() for name in ("index", "prediction"))
+        return same_answers and np.allclose(first["confidence"], second["confidence"], rtol=0, atol=CONFIDENCE_NOISE)
+
+
+def without_clean(cells: list[Cell]) -> list[Cell]:
+    """The shifted cells, or the clean ones if there are no others."""
+    return [cell for cell in cells if cell.shift[0] != CLEAN] or cells
+
+
+def scores_by_shift(cells: list[Cell], score: str) -> dict[ShiftKey, list[float]]:
+    """A value for each seed."""
+    values = defaultdict(list)
+    for cell in cells:
+        if (value := cell.score(score)) is not None:
+            values[cell.shift].append(value)
+    return dict(values)
+
+
+def mean_over_shifts(cells: list[Cell], score: str) -> float | None:
+    """Each shift counts the same, as in results.json."""
+    values = scores_by_shift(cells, score)
+    return fmean(map(fmean, values.values())) if values else None
+
+
+def content(run: Run, name: str) -> Any:
+    return run.results.get("contents", {}).get(name)
 
 
 def read_groups(paths: list[Path]) -> list[Group]:
@@ -63,7 +154,7 @@ def read_groups(paths: list[Path]) -> list[Group]:
         folders |= {folder.resolve(): folder for folder in sorted(found)}
     groups: list[Group] = []
     for run in map(read_run, folders.values()):
-        group = next((group for group in groups if _belongs(run, group)), None)
+        group = next((group for group in groups if all(_joins(run, other) for other in group.runs)), None)
         if group is None:
             groups.append(group := Group(run.results["name"]))
         group.runs.append(run)
@@ -74,42 +165,16 @@ def read_groups(paths: list[Path]) -> list[Group]:
     return groups
 
 
-def mismatches(groups: list[Group]) -> list[str]:
-    """The ways in which the runs are not like for like."""
-
-    def listed(what: str, values: dict[str, Any]) -> list[str]:
-        names: dict[str, list[str]] = {}
-        for name, value in values.items():
-            if value is not None:
-                names.setdefault(str(value), []).append(name)
-        each = "; ".join(f"{value} for {', '.join(users)}" for value, users in names.items())
-        return [f"The runs differ in {what}: {each}."] if len(names) > 1 else []
-
-    def among(group: Group, key: str) -> str | None:
-        return ", ".join(sorted({str(run.results[key]) for run in group.runs if run.results[key] is not None})) or None
-
-    notes = listed("weights", {group.name: group.weights[:8] for group in groups})
-    for key in (*PROTOCOL, "seed"):
-        notes += listed(key, {group.name: among(group, key) for group in groups})
-    batched = [g for g in groups if g.method["statistics"] == "batch" and not g.method["epochs"]]
-    notes += listed("batch size", {group.name: among(group, "batch_size") for group in batched})
-    notes += listed("protocol", {g.name: "offline" if g.method["epochs"] else "one pass" for g in groups})
-    notes += listed("the number of images", {group.name: len(group.rows) for group in groups})
-    hashes = {group.name: group.data_hashes() for group in groups}
-    notes += listed("shifts", {name: ", ".join(f"{n} {s}" for n, s in sorted(own)) for name, own in hashes.items()})
-    for shift in sorted({shift for own in hashes.values() for shift in own}):
-        found = {name: own[shift][:8] for name, own in hashes.items() if shift in own}
-        notes += listed(f"the data of {shift[0]} {shift[1]}", found)
-    return notes
-
-
-def _belongs(run: Run, group: Group) -> bool:
-    def kind(run: Run) -> str:
-        results = run.results
-        protocol = [results[key] for key in ("name", "method", "batch_size", *PROTOCOL) if key != "corruptions"]
-        return json.dumps([results["weights"]["sha256"], protocol])
-
-    def cells(run: Run) -> set[tuple[int, str, int]]:
-        return {(run.results["seed"], shift["name"], shift["severity"]) for shift in run.results["shifts"]}
-
-    return kind(run) == kind(group.runs[0]) and not any(cells(run) & cells(other) for other in group.runs)
+def _joins(run: Run, other: Run) -> bool:
+    """Whether two runs are parts of one experiment."""
+    own, theirs = run.results, other.results
+    recorded = [key for key in SETTINGS if key in own and key in theirs]
+    if own["weights"]["sha256"] != theirs["weights"]["sha256"] or any(own[key] != theirs[key] for key in recorded):
+        return False
+    if "contents" in own and "contents" in theirs and any(content(run, k) != content(other, k) for k in CONTENTS):
+        return False
+    shifts = {(shift["name"], shift["severity"]): shift for shift in theirs["shifts"]}
+    shared = [(s, shifts[s["name"], s["severity"]]) for s in own["shifts"] if (s["name"], s["severity"]) in shifts]
+    if own["seed"] == theirs["seed"]:  # The seed chooses the source images, so only equal seeds must agree on them.
+        return not shared and (own["source"] or {}).get("sha256") == (theirs["source"] or {}).get("sha256")
+    return all(a[key] == b[key] for a, b in shared for key in ("sha256", "labels_sha256") if key in a and key in b)

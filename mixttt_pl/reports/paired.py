@@ -1,5 +1,7 @@
-"""Paired differences in error, with intervals that resample whole images."""
+"""Paired differences in error, with intervals that cover the choice of pictures and of seeds."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +24,7 @@ class Difference:
     high: float | None
     fixed: int
     broken: int
+    seeds: int
 
     @property
     def verdict(self) -> str:
@@ -30,10 +33,18 @@ class Difference:
         return "helped" if self.high < 0 else "hurt"
 
 
-def interval(change: np.ndarray, image: np.ndarray) -> tuple[float, float] | tuple[None, None]:
-    """Of the mean. `image` names each pair's picture, whose pairs under all shifts and seeds are drawn together."""
+def interval(
+    values: np.ndarray, image: np.ndarray, weights: np.ndarray | None = None, by_seed: Sequence[float] = ()
+) -> tuple[float, float] | tuple[None, None]:
+    """The 95% interval of a weighted mean.
+
+    Args:
+        image: Names each value's picture, whose values under all shifts and seeds are resampled together.
+        by_seed: The mean under each seed. Student's interval of these widens each side, in quadrature.
+    """
+    weights = np.ones(len(values)) if weights is None else weights
     _, cluster = np.unique(image, return_inverse=True)
-    sums, counts = np.bincount(cluster, change), np.bincount(cluster)
+    sums, counts = np.bincount(cluster, values * weights), np.bincount(cluster, weights)
     if len(counts) < FEWEST_IMAGES:
         return None, None
     low, high = stats.bootstrap(
@@ -45,36 +56,74 @@ def interval(change: np.ndarray, image: np.ndarray) -> tuple[float, float] | tup
         method="percentile",
         rng=0,
     ).confidence_interval
+    if len(by_seed) > 1:
+        mean, margin = sums.sum() / counts.sum(), stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed)
+        low, high = mean - np.hypot(mean - low, margin), mean + np.hypot(high - mean, margin)
     return float(low), float(high)
 
 
-def difference(wrong: np.ndarray, base_wrong: np.ndarray, image: np.ndarray) -> Difference:
+def difference(
+    wrong: np.ndarray,
+    base_wrong: np.ndarray,
+    image: np.ndarray,
+    weights: np.ndarray | None = None,
+    by_seed: Sequence[float] = (),
+) -> Difference:
     change = 100 * (wrong.astype(int) - base_wrong)
     fixed, broken = int((change < 0).sum()), int((change > 0).sum())
-    low, high = interval(change, image)
-    return Difference(len(change), len(set(image)), float(change.mean()), low, high, fixed, broken)
+    low, high = interval(change, image, weights, by_seed)
+    mean = float(np.average(change, weights=weights))
+    return Difference(len(change), len(set(image)), mean, low, high, fixed, broken, max(len(by_seed), 1))
+
+
+def error(group: Group) -> Difference | None:
+    """The group's own error, as its difference from a model that is always right."""
+    return _between(group, group, "label")
 
 
 def against_source(group: Group) -> Difference | None:
-    rows = group.rows[list(group.scored.values())]
-    if not len(rows):
-        return None
-    return difference(rows["prediction"] != rows["label"], rows["source_prediction"] != rows["label"], rows["index"])
-
-
-def shared_rows(group: Group, base: Group) -> tuple[list[int], list[int]]:
-    """Each one's rows for the images that both saw, under the same seed and with the same pixels."""
-    same = {shift for shift, _ in group.data_hashes().items() & base.data_hashes().items()}
-    keys = [key for key in group.scored if key in base.scored and key[1:3] in same]
-    return [group.scored[key] for key in keys], [base.scored[key] for key in keys]
+    return _between(group, group, "source_prediction")
 
 
 def against(group: Group, base: Group) -> Difference | None:
-    rows, base_rows = shared_rows(group, base)
-    if not rows:
+    return _between(group, base, "prediction")
+
+
+def shared_rows(group: Group, base: Group) -> tuple[list[int], list[int]]:
+    """Each one's rows for the pairs, each pair once."""
+    pairs = dict.fromkeys(pair for pairs in _pairs_by_seed(group, base) for pair in pairs)
+    return [row for row, _ in pairs], [row for _, row in pairs]
+
+
+def _pairs_by_seed(group: Group, base: Group) -> list[tuple[tuple[int, int], ...]]:
+    """The rows of the images that both saw under one seed, with the same pixels and label. Repeats are left out."""
+    same = {shift for shift, _ in group.data_hashes().items() & base.data_hashes().items()}
+    labels, base_labels = group.rows["label"], base.rows["label"]
+    pairs = defaultdict(list)
+    for key, row in group.scored.items():
+        if key in base.scored and key[1:3] in same and labels[row] == base_labels[base.scored[key]]:
+            pairs[key[0]].append((row, base.scored[key]))
+    return list(dict.fromkeys(tuple(sorted(of_seed)) for of_seed in pairs.values()))
+
+
+def _between(group: Group, base: Group, base_column: str) -> Difference | None:
+    """The group's predictions against one of the base's columns. Each shift counts the same."""
+
+    def compared(pairs: Iterable[tuple[int, int]]) -> tuple[np.ndarray, ...]:
+        rows, base_rows = np.array(list(pairs)).T
+        own, other = group.rows[rows], base.rows[base_rows]
+        _, shift, counts = np.unique(own[["shift", "severity"]], return_inverse=True, return_counts=True)
+        return own["prediction"] != own["label"], other[base_column] != other["label"], own["index"], 1 / counts[shift]
+
+    seeds = _pairs_by_seed(group, base)
+    if not seeds:
         return None
-    own, other = group.rows[rows], base.rows[base_rows]
-    return difference(own["prediction"] != own["label"], other["prediction"] != other["label"], own["index"])
+    by_seed = [
+        100 * float(np.average(wrong.astype(int) - base_wrong, weights=weights))
+        for wrong, base_wrong, _, weights in map(compared, seeds)
+    ]
+    wrong, base_wrong, image, weights = compared(dict.fromkeys(pair for pairs in seeds for pair in pairs))
+    return difference(wrong, base_wrong, image, weights, by_seed)
 
 
 def is_base_of(base: Group, group: Group) -> bool:

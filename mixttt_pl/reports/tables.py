@@ -2,7 +2,8 @@
 
 import csv
 import io
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rich import box
@@ -12,7 +13,23 @@ from rich.text import Text
 
 from mixttt_pl.text import csv_text, latex_text, markdown_text, printable
 
-Cell = str | int | float | None
+
+@dataclass(frozen=True)
+class Score:
+    """A value, shown with its deviation and in bold if it is the best. CSV holds the value alone."""
+
+    value: float
+    deviation: float | None = None
+    best: bool = False
+
+
+Cell = str | int | float | Score | None
+
+
+def with_best(scores: list[Score | None]) -> list[Score | None]:
+    """Marks the lowest, if there is more than one score."""
+    values = [score.value for score in scores if score is not None]
+    return [score and replace(score, best=len(values) > 1 and score.value - min(values) < 1e-9) for score in scores]
 
 
 @dataclass(frozen=True)
@@ -25,8 +42,9 @@ class Table:
     note: str = ""
     digits: int = 1
 
-    def shown(self) -> list[list[str]]:
-        return [[self._show(cell) for cell in row] for row in self.rows]
+    def shown(self) -> list[list[tuple[str, bool]]]:
+        """Each cell's text, and whether it is bold."""
+        return [[(self._show(cell), isinstance(cell, Score) and cell.best) for cell in row] for row in self.rows]
 
     def textual(self) -> list[bool]:
         """For each column, whether it holds words, which align left."""
@@ -37,24 +55,25 @@ class Table:
         for name, textual in zip(self.header, self.textual(), strict=True):
             table.add_column(Text(printable(name)), justify="left" if textual else "right", overflow="fold")
         for row in self.shown():
-            table.add_row(*(Text(printable(cell)) for cell in row))
+            table.add_row(*(Text(printable(text), "bold" if bold else "") for text, bold in row))
         console = Console()
         (console if console.is_terminal else Console(width=200)).print(table)
 
     def markdown(self) -> str:
-        lines = [" | ".join(map(markdown_text, row)) for row in [self.header, *self.shown()]]
+        lines = [" | ".join(row) for row in self._marked_up(markdown_text, "**{}**")]
         lines.insert(1, " | ".join("---" if textual else "--:" for textual in self.textual()))
         body = "\n".join(f"| {line} |" for line in lines)
         return f"## {markdown_text(self.title)}\n\n{markdown_text(self.note)}\n\n{body}\n"
 
     def latex(self) -> str:
-        header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in [self.header, *self.shown()])
+        header, *rows = (" & ".join(row) + r" \\" for row in self._marked_up(latex_text, r"\textbf{{{}}}"))
         columns = "".join("l" if textual else "r" for textual in self.textual())
         lines = [r"\begin{table}", rf"\caption{{{latex_text(self.title)}}}", rf"\begin{{tabular}}{{{columns}}}"]
         return "\n".join([*lines, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}", ""])
 
     def csv(self) -> str:
         def stored(cell: Cell) -> Cell:
+            cell = cell.value if isinstance(cell, Score) else cell
             return csv_text(cell) if isinstance(cell, str) else round(cell, 4) if isinstance(cell, float) else cell
 
         text = io.StringIO()
@@ -62,7 +81,13 @@ class Table:
         csv.writer(text).writerows(map(stored, row) for row in rows)
         return text.getvalue()
 
+    def _marked_up(self, escape: Callable[[str], str], in_bold: str) -> list[list[str]]:
+        rows = [[in_bold.format(escape(text)) if bold else escape(text) for text, bold in row] for row in self.shown()]
+        return [list(map(escape, self.header)), *rows]
+
     def _show(self, cell: Cell) -> str:
+        if isinstance(cell, Score):
+            return " ± ".join(self._show(value) for value in (cell.value, cell.deviation) if value is not None)
         return "" if cell is None else f"{cell:.{self.digits}f}" if isinstance(cell, float) else str(cell)
 
 
@@ -71,11 +96,13 @@ def run_table(results: dict[str, Any]) -> Table:
     columns |= {"calibration_error": "calib.\nerror", "fixed": "fixed", "broken": "broken"}
     columns |= {"images_per_second": "images/s"}
     columns = {key: name for key, name in columns.items() if results["mean"][key] is not None}
-    named = [(shift_name(shift["name"], shift["severity"]), shift) for shift in results["shifts"]]
+    named = [
+        (shift_name(shift["name"], shift["severity"], shift.get("visit", 1)), shift) for shift in results["shifts"]
+    ]
     named += [("mean", results["mean"])] if len(named) > 1 else []
     rows = [[name, *(values[key] for key in columns)] for name, values in named]
     return Table(f"{results['name']}, {results['precision']}", ["shift", *columns.values()], rows)
 
 
-def shift_name(name: str, severity: int) -> str:
-    return f"{name} {severity}" if severity else name
+def shift_name(name: str, severity: int, visit: int = 1) -> str:
+    return name + (f" {severity}" if severity else "") + (f" (visit {visit})" if visit > 1 else "")

@@ -1,33 +1,55 @@
 """Sends a finished run to the Trainer's loggers."""
 
+import json
+import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from torch import Tensor
-from torchvision.utils import make_grid
 
-from mixttt_pl.runs.journal import Piece
+from mixttt_pl.modules.adapted import Piece
 from mixttt_pl.runs.metrics import SCORES
+from mixttt_pl.runs.run import DIAGNOSTICS, read_results
 
-GRID_IMAGES = 8
+LOGGED = (*SCORES, "images_per_second")
 
 
-def log_run(logger: Logger, results: dict[str, Any], outcome: Piece, shift_of: np.ndarray) -> None:
-    def scores(values: dict[str, Any], where: str) -> dict[str, float]:
-        names = (*SCORES, "images_per_second")
-        return {f"{name}/{where}": values[name] for name in names if values[name] is not None}
-
-    settings = {key: results[key] for key in ("name", "seed", "precision", "stream", "batch_size", "method")}
-    log_settings(logger, settings, scores(results["mean"], "mean"))
+def log_run(logger: Logger, folder: Path, outcome: Piece, shift_of: np.ndarray) -> None:
+    results = read_results(folder)
+    means = {f"{name}/mean": math.nan if results["mean"][name] is None else results["mean"][name] for name in LOGGED}
+    log_settings(logger, columns(results), means)
     steps = outcome["steps"]
     for number, shift in enumerate(results["shifts"]):
-        where = f"{shift['name']}_{shift['severity']}"
-        logger.log_metrics(scores(shift, where), 0)
+        where = f"{shift['name']}_{shift['severity']}" + (f"_{shift['visit']}" if shift["visit"] > 1 else "")
+        scores = {f"{name}/{where}": shift[name] for name in LOGGED if shift[name] is not None}
+        health = (shift.get("health") or {}).items()
+        scores |= {f"health_{name}/{where}": float(value) for name, value in health if isinstance(value, int | float)}
+        logger.log_metrics(scores, 0)
         mine = torch.from_numpy(shift_of[steps["position"].numpy()] == number)
         for step, loss, drift in mean_by_step(steps["values"][mine]).tolist():
             logger.log_metrics({f"auxiliary_loss/{where}": loss, f"weight_drift/{where}": drift}, int(step))
+    if isinstance(logger, TensorBoardLogger) and (folder / DIAGNOSTICS).exists():
+        from mixttt_pl.runs.diagnostics import log_diagnostics  # matplotlib and t-SNE are slow to import.
+
+        log_diagnostics(logger.experiment, results["name"], folder)
+
+
+def columns(results: dict[str, Any]) -> dict[str, Any]:
+    """The same names and types for every run, since TensorBoard's table takes its columns from the first it finds."""
+    method, shifts = results["method"], results["shifts"]
+    return {
+        "checkpoint": str(results["weights"]["checkpoint"]),
+        "shift": ", ".join(dict.fromkeys(shift["name"] for shift in shifts)),
+        "severity": ", ".join(dict.fromkeys(str(shift["severity"]) for shift in shifts)),
+        **{key: results[key] for key in ("name", "command", "seed", "precision", "stream", "batch_size")},
+        "objective": (method["objective"] or {"class_path": "none"})["class_path"],
+        "lr": str(method["lr"]),
+        "steps": method["steps"],
+        "method": json.dumps(method),
+    }
 
 
 def log_settings(logger: Logger, settings: dict[str, Any], scores: dict[str, float]) -> None:
@@ -44,7 +66,3 @@ def mean_by_step(values: Tensor) -> Tensor:
     values = values[values[:, 3] == 1, :3].double()
     numbers, group, counts = values[:, 0].unique(return_inverse=True, return_counts=True)
     return values.new_zeros(len(numbers), 3).index_add(0, group, values) / counts[:, None]
-
-
-def log_mixing(logger: TensorBoardLogger, images: Tensor, mixed: Tensor) -> None:
-    logger.experiment.add_image("test_images_above_mixed", make_grid(torch.cat([images, mixed]), len(images)), 0)

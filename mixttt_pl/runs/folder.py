@@ -1,7 +1,7 @@
 """Ownership of an output folder."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -14,17 +14,33 @@ from mixttt_pl.files import check_version, write_text
 
 FORMAT_VERSION = 1
 CLAIM = "run.json"
-WORK = ("results.json", "predictions.csv", "tuned.yaml", "trials.json", "*.ckpt", "journal/*")
+WORK = ("results.json", "predictions.csv", "diagnostics.npz", "tuned.yaml", "trials.json", "*.ckpt", "journal/*")
 OUTPUTS = ("config.yaml", *WORK)
+Identity = dict[str, Any]
 
 
 def new_folder(parent: str, name: str) -> Path:
     return Path(parent) / f"{name}-{datetime.now():%Y%m%d-%H%M%S-%f}"
 
 
+def recorded_part(stored: Identity, wanted: Identity) -> Identity:
+    """`wanted` without the keys, at any depth, that `stored` lacks."""
+    return {
+        key: recorded_part(stored[key], value) if isinstance(value, dict) and isinstance(stored[key], dict) else value
+        for key, value in wanted.items()
+        if key in stored
+    }
+
+
 @contextmanager
-def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
-    """Holds a folder for the run that `identity` describes. Only the same run may come back to it."""
+def claim(
+    folder: Path, identity: Mapping[str, Any], comparable: Callable[[Identity, Identity], Identity] = recorded_part
+) -> Iterator[None]:
+    """Holds a folder for the run that `identity` describes. Once it holds work, only the same run may come back.
+
+    Args:
+        comparable: Release 0.1 recorded less. Given its identity and this one, gives what to compare with its own.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)
@@ -32,21 +48,40 @@ def claim(folder: Path, identity: Mapping[str, Any]) -> Iterator[None]:
         raise ValueError(f"Another run is writing to {folder}.") from None
     with lock:
         path, wanted = folder / CLAIM, json.loads(json.dumps(identity, default=str))
-        if path.exists():
+        if path.exists() and _holds_work(folder):
             stored = read_json(path, FORMAT_VERSION)
+            if not stored.get("complete"):
+                wanted = comparable(stored["identity"], wanted)
             if changed := differences(stored["identity"], wanted):
                 raise ValueError(f"{folder} holds a different run ({'; '.join(changed[:6])}). Choose another --out.")
+        elif path.exists():
+            read_json(path, FORMAT_VERSION)  # Refuses a user's file of this name.
+            _write_claim(folder, wanted)
         elif taken := [file.name for pattern in OUTPUTS for file in folder.glob(pattern)]:
             raise ValueError(f"{folder} already holds {', '.join(taken)}. Choose another --out.")
         else:
-            write_json(path, {"format_version": FORMAT_VERSION, "identity": wanted})
+            _write_claim(folder, wanted)
         try:
             yield
         except BaseException:
-            if not any(file for pattern in WORK for file in folder.glob(pattern)):
-                for name in ("config.yaml", CLAIM):  # Nothing was done, so a corrected command may use the folder.
+            if not _holds_work(folder):
+                for name in ("config.yaml", CLAIM):
                     (folder / name).unlink(missing_ok=True)
             raise
+
+
+def complete_claim(folder: Path, identity: Mapping[str, Any]) -> None:
+    """Records the whole identity in a claimed folder, before more work is added to what release 0.1 did there."""
+    if begun_on_release(folder):
+        _write_claim(folder, identity, begun_on="0.1")
+
+
+def begun_on_release(folder: Path) -> bool:
+    """Whether the folder holds work of release 0.1."""
+    if not ((folder / CLAIM).exists() and _holds_work(folder)):
+        return False
+    stored = read_json(folder / CLAIM, FORMAT_VERSION)
+    return not stored.get("complete") or "begun_on" in stored
 
 
 def read_json(path: Path, newest: int) -> dict[str, Any]:
@@ -60,3 +95,11 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=1, allow_nan=False, default=str) + "\n")
+
+
+def _write_claim(folder: Path, identity: Mapping[str, Any], **marks: str) -> None:
+    write_json(folder / CLAIM, {"format_version": FORMAT_VERSION, "complete": True, **marks, "identity": identity})
+
+
+def _holds_work(folder: Path) -> bool:
+    return any(file for pattern in WORK for file in folder.glob(pattern))

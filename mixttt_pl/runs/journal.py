@@ -11,13 +11,11 @@ from torch import Tensor
 
 from mixttt_pl.files import check_version
 from mixttt_pl.models.checkpoint import read_tensors, write_tensors
+from mixttt_pl.modules.adapted import Piece
 
 FORMAT_VERSION = 1
 FOLDER = "journal"
 SAVE_SECONDS = 3.0
-
-# Named tables, each a dictionary of equally long columns, and "unreadable": the message for each such position.
-Piece = dict[str, dict[Any, Any]]
 
 
 class Journal:
@@ -73,15 +71,20 @@ def joined(pieces: list[Piece]) -> Piece:
     for table in {table for piece in pieces for table in piece}:
         parts = [piece[table] for piece in pieces if table in piece]
         if table == "unreadable":
-            whole[table] = {position: message for part in parts for position, message in part.items()}
+            whole[table] = {position: value for part in parts for position, value in part.items()}
         else:
             whole[table] = {column: torch.cat([part[column] for part in parts]) for column in parts[0]}
     return whole
 
 
-def finished_positions(piece: Piece) -> Tensor:
-    unreadable = torch.tensor(list(piece.get("unreadable", {})), dtype=torch.int64)
-    return torch.cat([piece["images"]["position"], unreadable]) if "images" in piece else unreadable
+def selected(piece: Piece, wanted: Tensor) -> Piece:
+    """The part of a piece at the positions where the mask `wanted` is true."""
+    return {
+        name: {position: value for position, value in table.items() if wanted[position]}
+        if name == "unreadable"
+        else {column: values[wanted[table["position"]]] for column, values in table.items()}
+        for name, table in piece.items()
+    }
 
 
 def _write(content: dict[str, Any], path: Path) -> None:

@@ -1,6 +1,8 @@
 """A run's files: results.json, predictions.csv and diagnostics.npz."""
 
 import csv
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,19 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from mixttt_pl.adaptation.description import canonical
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.files import replacing
+from mixttt_pl.modules.adapted import Piece
 from mixttt_pl.runs import metrics
 from mixttt_pl.runs.folder import read_json, write_json
-from mixttt_pl.runs.journal import Piece
 from mixttt_pl.text import csv_path, csv_text
 
 FORMAT_VERSION = 1
 RESULTS, PREDICTIONS, DIAGNOSTICS = "results.json", "predictions.csv", "diagnostics.npz"
+ADAPTED = "adapted.ckpt"
 COLUMNS = ["shift", "severity", "index", "path", "label", "source_prediction", "prediction", "confidence"]
 WHOLE_NUMBERS = ("severity", "index", "label", "source_prediction", "prediction")
-ROW = np.dtype([("shift", "U32"), *((name, np.int64) for name in WHOLE_NUMBERS), ("confidence", np.float64)])
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Run:
     folder: Path
     results: dict[str, Any]
     rows: np.ndarray
-    """predictions.csv, as an array of ROW."""
+    """predictions.csv without paths and class names, and with `visit`, which numbers an image's arrivals from 1."""
 
 
 def write_run(folder: Path, outcome: Piece, data: ShiftData, classes: list[str], facts: dict[str, Any]) -> None:
@@ -54,17 +57,50 @@ def read_results(folder: Path) -> dict[str, Any]:
 
 
 def read_run(folder: Path) -> Run:
-    results, path = read_results(folder), folder / PREDICTIONS
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        try:
-            cells = [tuple(row[name] or UNLABELLED for name in ROW.names or ()) for row in csv.DictReader(file)]
-            rows = np.array(cells, ROW)
-            expected = sum(shift["count"] for shift in results["shifts"])
-        except (KeyError, ValueError, csv.Error) as error:
-            raise ValueError(f"{folder} holds files that are not as mixttt wrote them: {error}") from error
+    results = read_results(folder)
+    if not (folder / PREDICTIONS).exists():
+        raise ValueError(f"{folder / PREDICTIONS} is missing. The command that made the run writes it again.")
+    try:
+        results["method"] = canonical(results["method"])
+        names = {csv_text(shift["name"]): shift["name"] for shift in results["shifts"]}
+        numbers = [(name, np.int64) for name in (*WHOLE_NUMBERS, "visit")]
+        layout = [("shift", f"U{max(map(len, names))}"), *numbers, ("confidence", np.float64)]
+        rows = np.array(list(_rows(folder, names)), layout)
+        expected = sum(shift["count"] for shift in results["shifts"])
+    except (KeyError, ValueError, csv.Error) as error:
+        raise ValueError(f"{folder} holds files that are not as mixttt wrote them: {error}") from error
     if len(rows) != expected:
-        raise ValueError(f"{path} has {len(rows)} rows, and {RESULTS} beside it counts {expected} images.")
+        raise ValueError(f"{folder / PREDICTIONS} has {len(rows)} rows, and {RESULTS} counts {expected} images.")
     return Run(folder, results, rows)
+
+
+def read_predictions(folder: Path) -> Iterator[dict[str, str]]:
+    with (folder / PREDICTIONS).open(encoding="utf-8-sig", newline="") as file:
+        yield from csv.DictReader(file)
+
+
+def check_labels(folder: Path, data: ShiftData, classes: list[str]) -> None:
+    """Refuses a run whose predictions.csv has other labels or class names, which is where release 0.1 recorded them."""
+    labels = {(csv_text(shift.name), str(shift.severity)): shift.images.labels for shift in data.shifts}
+    names = dict(enumerate(map(csv_text, classes)))
+    for row in read_predictions(folder):
+        label = labels[row["shift"], row["severity"]][int(row["index"])]
+        if label != int(row["label"] or UNLABELLED) or row["prediction_name"] != names.get(int(row["prediction"])):
+            raise ValueError(f"{folder} holds a different run (its labels or class names). Choose another --out.")
+
+
+def adapts(method: dict[str, Any]) -> bool:
+    """Whether a described method does anything that depends on the test images."""
+    return bool(method["objective"] or method.get("stages") or method["statistics"] != "source")
+
+
+def _rows(folder: Path, shift_names: dict[str, str]) -> Iterator[tuple[Any, ...]]:
+    seen: Counter[tuple[str, ...]] = Counter()
+    for row in read_predictions(folder):
+        image = (row["shift"], row["severity"], row["index"])
+        numbers = [row[name] or UNLABELLED for name in WHOLE_NUMBERS]
+        seen[image] += 1
+        yield shift_names[row["shift"]], *numbers, seen[image], row["confidence"]
 
 
 def _in_order(table: dict[str, Any], data: ShiftData) -> dict[str, Any]:
@@ -87,11 +123,13 @@ def _measure(number: int, images: dict[str, Any], outcome: Piece, data: ShiftDat
         text for place, text in sorted(outcome.get("unreadable", {}).items()) if data.shift_of[place] == number
     ]
     sizes = of_shift(outcome["sizes"]) if "sizes" in outcome else {}
+    timed = of_shift(outcome["inference"])["seconds"] if "inference" in outcome else torch.empty(0)
     return {
         "count": count,
         **metrics.scores(own["label"], own["source_prediction"], own["prediction"], own["confidence"]),
         "images_per_second": metrics.rate(count, work["seconds"]),
         **work,
+        "inference_seconds": timed.sum().item() if len(timed) == count else None,
         "sizes": {name: int(column[0]) for name, column in sizes.items() if len(column)},
         "unreadable_count": len(unreadable),
         "unreadable": unreadable,
@@ -107,5 +145,5 @@ def _write_predictions(path: Path, images: dict[str, Any], data: ShiftData, clas
         for position, label, unadapted, prediction, confidence in zip(*columns, strict=True):
             shift, index = data.shifts[data.shift_of[position]], int(data.index_of[position])
             truth = ("", "") if label == UNLABELLED else (label, names[label])
-            where = [shift.name, shift.severity, index, csv_path(shift.images.path(index))]
+            where = [csv_text(shift.name), shift.severity, index, csv_path(shift.images.path(index))]
             writer.writerow([*where, truth[0], unadapted, prediction, f"{confidence:.6f}", truth[1], names[prediction]])

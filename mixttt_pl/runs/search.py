@@ -1,20 +1,24 @@
 """Searches for a method's settings on labelled images that are not the test set."""
 
+import json
 import time
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from torch import Tensor
 
 from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.adaptation.method import Method
+from mixttt_pl.data.images import as_floats
 from mixttt_pl.methods import changed, setting
 
 Sample = tuple[Tensor, Tensor, Tensor]
-"""One shift's uint8 images, their indices and their labels."""
+"""One shift's images, their indices and their labels."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Trial:
     seconds: float
 
 
-def search_space(method: Method, given: dict[str, Any] | None) -> dict[str, BaseDistribution]:
+def search_space(method: Method, given: dict[str, Any] | None, classes: int) -> dict[str, BaseDistribution]:
     """A list gives a setting's choices; {low, high} a range, on a log scale unless it starts at 0.
 
     By default the learning rate varies by a factor of 10 either way.
@@ -32,12 +36,18 @@ def search_space(method: Method, given: dict[str, Any] | None) -> dict[str, Base
     if method.objective is None and not given:
         raise ValueError("This method takes no steps, so it has no rate to tune. Name its settings with --search.")
     space: dict[str, BaseDistribution] = {}
-    for name, values in (given or {"lr": {"low": method.lr / 10, "high": method.lr * 10}}).items():
+    _, rate = method.optimizer_for(classes)
+    for name, values in (given or {"lr": {"low": rate / 10, "high": rate * 10}}).items():
         if isinstance(values, list) and values:
-            space[name], extremes = CategoricalDistribution(values), values
+            with warnings.catch_warnings(action="ignore"):  # Optuna warns of choices that are lists.
+                space[name], extremes = CategoricalDistribution(values), values
         elif isinstance(values, dict) and set(values) == {"low", "high"}:
             extremes = [float(values["low"]), float(values["high"])]
-            space[name] = FloatDistribution(extremes[0], extremes[1], log=extremes[0] > 0)
+            if all(isinstance(end, int) for end in values.values()) and _is_count(method, name):
+                extremes = [values["low"], values["high"]]
+                space[name] = IntDistribution(*extremes, log=extremes[0] > 0)
+            else:
+                space[name] = FloatDistribution(*extremes, log=extremes[0] > 0)
         else:
             raise ValueError(f"In --search, {name} needs a list of choices or {{low: A, high: B}}, not {values!r}.")
         for value in extremes:
@@ -48,7 +58,7 @@ def search_space(method: Method, given: dict[str, Any] | None) -> dict[str, Base
     return space
 
 
-def trials(
+def run_trials(
     method: Method,
     space: dict[str, BaseDistribution],
     make_loop: Callable[[Method], Loop],
@@ -65,11 +75,14 @@ def trials(
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=5, seed=seed))
     deadline = time.monotonic() + seconds - sum(trial.seconds for trial in earlier)
-    errors = {tuple(trial.settings[name] for name in space): trial.error for trial in earlier}
+    errors = {_key(trial.settings): trial.error for trial in earlier}
+    # Optuna takes only single values as choices, so it chooses among their numbers.
+    choices = {name: kind.choices for name, kind in space.items() if isinstance(kind, CategoricalDistribution)}
+    numbered = space | {name: CategoricalDistribution(range(len(values))) for name, values in choices.items()}
     settings, proposal = {name: setting(method, name) for name in space}, None
     repeats = 0
     while repeats < 200 + len(earlier):  # A small grid runs out before the time does.
-        key = tuple(settings[name] for name in space)
+        key = _key(settings)
         repeats = repeats + 1 if key in errors else 0
         if key not in errors:
             started = time.monotonic()
@@ -80,8 +93,23 @@ def trials(
             yield Trial(settings, error, time.monotonic() - started)
         if proposal is not None:
             study.tell(proposal, errors[key])
-        proposal = study.ask(space)
-        settings = {name: _rounded(value, space[name]) for name, value in proposal.params.items()}
+        proposal = study.ask(numbered)
+        settings = {
+            name: choices[name][value] if name in choices else _rounded(value, space[name])
+            for name, value in proposal.params.items()
+        }
+
+
+def _is_count(method: Method, name: str) -> bool:
+    """Whether the setting holds a whole number. False for an unknown one, which `changed` then refuses."""
+    with suppress(KeyError):
+        return isinstance(setting(method, name), int)
+    return False
+
+
+def _key(settings: dict[str, Any]) -> str:
+    """Equal for equal settings, whether they are lists or tuples, and 1 or 1.0."""
+    return str(json.loads(json.dumps(settings, sort_keys=True, default=str), parse_int=float))
 
 
 def _rounded(value: Any, distribution: BaseDistribution) -> Any:
@@ -89,14 +117,14 @@ def _rounded(value: Any, distribution: BaseDistribution) -> Any:
 
 
 def _error(loop: Loop, samples: list[Sample], batch_size: int, deadline: float) -> float | None:
-    method, wrong = loop.method, 0
+    protocol, wrong = loop.method.protocol, 0
     for sample in samples:
         loop.reset()
-        size = len(sample[0]) if method.epochs else batch_size
-        if method.reset == "sample" or method.every:  # Smaller calls change nothing, and keep to the deadline.
-            size = max(8, loop.chunk_size(sample[0][:1] / 255))
+        size = len(sample[0]) if protocol.whole_set else batch_size
+        if protocol.unit in ("image", "stream"):  # Smaller calls change nothing, and keep to the deadline.
+            size = max(8, loop.chunk_size(as_floats(sample[0][:1])))
         for images, indices, labels in zip(*(part.split(size) for part in sample), strict=True):
             if time.monotonic() > deadline:
                 return None
-            wrong += int((loop(images / 255, indices).argmax(1) != labels).sum())
+            wrong += int((loop(as_floats(images), indices).argmax(1) != labels).sum())
     return 100 * wrong / sum(len(labels) for *_, labels in samples)

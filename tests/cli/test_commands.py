@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,9 @@ import yaml
 from helpers import mixttt, refusal, results
 
 from mixttt_pl.adaptation.loop import Loop
-from mixttt_pl.cli import benchmark
 from mixttt_pl.methods import read_method
 from mixttt_pl.presets import presets
+from mixttt_pl.runs import benchmark
 
 SPECIFIED = "source norm ttt mixttt ttt_online mixttt_online tent mixtent tent_offline mixtent_offline tttpp mixtttpp"
 SPECIFIED += " ttt_fast mixttt_fast memo sar spectral spectral_online"
@@ -96,14 +97,14 @@ def test_each_benchmark_preset_runs(name, own, photos, train, monkeypatch):
     """One cell of each row that sets anything of its own, on the tiny data and for at most two epochs."""
     run, requests = benchmark._run, []
 
-    def shrunk(folder, request):
-        requests.append(request)
-        request = request | {"ckpt_path": str(own(request["name"])[3]), "trainer": {"logger": False}}
-        request["data"] |= {"images": str(photos), "source": str(train), "dataset": None}
-        request["method"] |= {
-            key: min(request["method"][key], 2) for key in ("epochs", "steps") if key in request["method"]
+    def shrunk(cell, on_start):
+        requests.append(cell)
+        config = cell.config | {"ckpt_path": str(own(cell.config["name"])[3]), "trainer": {"logger": False}}
+        config["data"] |= {"images": str(photos), "source": str(train), "dataset": None}
+        config["method"] |= {
+            key: min(config["method"][key], 2) for key in ("epochs", "steps") if key in config["method"]
         }
-        run(folder, request)
+        run(replace(cell, config=config), on_start)
 
     monkeypatch.setattr(benchmark, "_run", shrunk)
     mixttt("benchmark", "-c", name, "--out", "table", "--shifts=[fog]", "--seeds=[0]", "--limit=2")

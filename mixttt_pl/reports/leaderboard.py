@@ -1,0 +1,113 @@
+"""Methods against columns of data: each method's largest gap to a column's best, and its cost."""
+
+from statistics import median
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from mixttt_pl.reports import paired
+from mixttt_pl.reports.comparison import mean_error, relative_cost
+from mixttt_pl.reports.figures import cost_axis
+from mixttt_pl.reports.groups import Group
+from mixttt_pl.reports.report import Report
+from mixttt_pl.reports.tables import Cell, Score, Table, with_best
+
+LARGEST_SHOWN_GAP = 10
+
+
+def leaderboard(columns: dict[str, list[Group]], links: dict[str, str]) -> Report:
+    """`columns` holds each column's methods, and `links` the address of its own report."""
+    errors = {name: _errors(groups) for name, groups in columns.items()}
+    gaps = {name: _gaps(groups, errors[name]) for name, groups in columns.items()}
+    costs = {name: {group.name: relative_cost(group) for group in groups} for name, groups in columns.items()}
+    methods = list(dict.fromkeys(group.name for groups in columns.values() for group in groups))
+    largest = {method: max(_across(gaps, method), default=None) for method in methods}
+    typical = {method: median(found) if (found := _across(costs, method)) else None for method in methods}
+    # A method that sat out a column has had fewer chances to lose, so it ranks after those that ran in all.
+    methods.sort(key=lambda method: (-len(_across(gaps, method)), largest[method] or 0))
+    complete = [method for method in methods if len(_across(gaps, method)) == len(columns)]
+    smallest = min((largest[method] or 0 for method in complete), default=None)
+
+    def row(method: str) -> list[Cell]:
+        gap = largest[method]
+        marked = None if gap is None else Score(gap, best=method in complete and gap == smallest)
+        return [method, *(errors[name].get(method) for name in columns), marked, typical[method]]
+
+    def by_column(values: dict[str, dict[str, float | None]]) -> list[list[Cell]]:
+        return [[method, *(values[name].get(method) for name in columns)] for method in methods]
+
+    note = (
+        "Mean error in percent, with each column's best in bold. The largest gap is to a column's best, in points, "
+        "over the columns that a method ran in. Its cost is the median over those, as a multiple of plain inference."
+    )
+    header = ["method", *columns]
+    tables = {
+        "leaderboard": Table("Leaderboard", [*header, "largest gap", "times inference"], list(map(row, methods)), note),
+        "gaps": Table("Gap to each column's best", header, by_column(gaps), "In points of error."),
+        "costs": Table("Cost in each column", header, by_column(costs), "As a multiple of plain inference."),
+    }
+    points = {method: (cost, largest[method] or 0) for method in complete if (cost := typical[method])}
+    figures = {"leaderboard": {"The gaps, and the largest gap against cost": _figure(tables["gaps"], points)}}
+    return Report(tables, figures, remarks=_fewer_images(columns), links=links)
+
+
+def _across(values: dict[str, dict[str, float | None]], method: str) -> list[float]:
+    return [value for of_column in values.values() if (value := of_column.get(method)) is not None]
+
+
+def _images(group: Group) -> int:
+    return len({key[1:] for key in group.scored if key[0] == group.cells[0].seed})
+
+
+def _with_all_images(groups: list[Group]) -> list[Group]:
+    most = max(map(_images, groups))
+    return [group for group in groups if _images(group) == most]
+
+
+def _errors(groups: list[Group]) -> dict[str, Score | None]:
+    """Only a method that saw all of a column's images can be its best."""
+    whole = _with_all_images(groups)
+    marked = dict(zip([group.name for group in whole], with_best([mean_error(group) for group in whole]), strict=True))
+    return {group.name: mean_error(group) for group in groups} | marked
+
+
+def _gaps(groups: list[Group], errors: dict[str, Score | None]) -> dict[str, float | None]:
+    """A method with fewer images is compared with the best on the images that both saw."""
+    whole = {group.name: score.value for group in _with_all_images(groups) if (score := errors[group.name])}
+    if not whole:
+        return {}
+    best = next(group for group in groups if group.name == min(whole, key=whole.__getitem__))
+    fewer = {group.name: paired.against(group, best) for group in groups if group.name not in whole}
+    gaps: dict[str, float | None] = {name: error - whole[best.name] for name, error in whole.items()}
+    return gaps | {name: difference and difference.mean for name, difference in fewer.items()}
+
+
+def _fewer_images(columns: dict[str, list[Group]]) -> list[str]:
+    found = [
+        f"{group.name} in {name} ({_images(group):,} of {most:,})"
+        for name, groups in columns.items()
+        for most in [max(map(_images, groups))]
+        for group in groups
+        if _images(group) < most
+    ]
+    return [f"These saw fewer images, so their gaps are on those images alone: {'; '.join(found)}."] if found else []
+
+
+def _figure(gaps: Table, points: dict[str, tuple[float, float]]) -> Figure:
+    figure = Figure((12, max(4, 1.5 + 0.3 * len(gaps.rows))), layout="constrained")
+    grid, scatter = figure.subplots(1, 2, width_ratios=(3, 2))
+    values = np.array([row[1:] for row in gaps.rows], float)
+    grid.imshow(values, cmap="Oranges", vmin=0, vmax=1.5 * LARGEST_SHOWN_GAP, aspect="auto")
+    for (row, column), value in np.ndenumerate(values):
+        if not np.isnan(value):
+            colour = "white" if value > LARGEST_SHOWN_GAP else "black"
+            grid.text(column, row, f"{value:.1f}", ha="center", va="center", color=colour)
+    grid.set_xticks(range(values.shape[1]), gaps.header[1:], parse_math=False, rotation=30, ha="right")
+    grid.set_yticks(range(len(values)), [str(row[0]) for row in gaps.rows], parse_math=False)
+    grid.set_title("Gap to the column's best (points of error)")
+    for name, point in points.items():
+        scatter.plot(*point, "o", color="C0")
+        scatter.annotate(name, point, xytext=(5, 3), textcoords="offset points", parse_math=False)
+    scatter.set(xlabel="Cost, as a multiple of plain inference", ylabel="Largest gap (points of error)")
+    cost_axis(scatter, [cost for cost, _ in points.values()])
+    return figure

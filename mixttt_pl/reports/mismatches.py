@@ -1,0 +1,96 @@
+"""The ways in which runs are not like for like."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from mixttt_pl.adaptation.description import protocol_of
+from mixttt_pl.reports.groups import Group, content
+from mixttt_pl.runs.run import Run
+
+# What to call each thing, and how to read it from a run. None means that a run has no say in it.
+FACTS: dict[str, Callable[[Run], Any]] = {
+    "weights": lambda run: _short(run.results["weights"]["sha256"]),
+    "the model's code": lambda run: _short(content(run, "model")),
+    "class names": lambda run: _short(content(run, "classes")),
+    "preprocessing": lambda run: _text(run.results.get("preprocessing")),
+    "precision": lambda run: run.results["precision"],
+    "stream": lambda run: run.results["stream"],
+    "data options": lambda run: _text(content(run, "data_options")),
+    "command": lambda run: run.results["command"],
+    "corruptions": lambda run: run.results["corruptions"],
+    "the state that they continued from": lambda run: _short(run.results["continued_from"]) or "none",
+    "the source summary": lambda run: _short(content(run, "summary")),
+    "seed": lambda run: run.results["seed"],
+    "protocol": lambda run: "offline" if protocol_of(run.results["method"]).whole_set else "one pass",
+}
+
+
+def mismatches(groups: list[Group]) -> list[str]:
+    """A sentence for each."""
+    notes = []
+    for what, read in FACTS.items():
+        notes += _listed(what, {group.name: _among(group.runs, read) for group in groups})
+    batched = [group for group in groups if group.unit == "batch"]
+    notes += _listed("batch size", {group.name: group.runs[0].results["batch_size"] for group in batched})
+    notes += _listed("the number of images", {group.name: len(group.rows) for group in groups})
+    hashes = {group.name: group.data_hashes() for group in groups}
+    notes += _listed("shifts", {name: ", ".join(f"{n} {s}" for n, s in sorted(own)) for name, own in hashes.items()})
+    for shift in sorted({shift for own in hashes.values() for shift in own}):
+        for what, key in (("data", "sha256"), ("labels", "labels_sha256")):
+            found = {g.name: _short(c.entries[0].get(key)) for g in groups for c in g.cells if c.shift == shift}
+            if differing := _listed(f"the {what} of {shift[0]} {shift[1]}", found):
+                notes += differing
+                break
+    return notes + _source_mismatches(groups) + _code_mismatches(groups)
+
+
+def repeated_seeds(groups: list[Group]) -> list[str]:
+    """A sentence about the methods whose seeds gave one and the same run."""
+    names = [group.name for group in groups if any(cell.repeats for cell in group.cells)]
+    advice = "A benchmark's `shuffle: true` lets each seed reorder the stream."
+    return [f"Several seeds gave the same run of {', '.join(names)}, which counts once. {advice}"] if names else []
+
+
+def _source_mismatches(groups: list[Group]) -> list[str]:
+    """The seed chooses the source images, so they are compared seed by seed."""
+    for seed in sorted({run.results["seed"] for group in groups for run in group.runs}):
+        pools = {
+            group.name: f"{source['count']} images, {_short(source['sha256'])}"
+            for group in groups
+            for run in group.runs
+            if run.results["seed"] == seed and (source := run.results["source"])
+        }
+        if notes := _listed("source images", pools):
+            return notes
+    return []
+
+
+def _code_mismatches(groups: list[Group]) -> list[str]:
+    code = {group.name: content(group.runs[0], "code") or {} for group in groups}
+    return [
+        note
+        for path in sorted({path for digests in code.values() for path in digests})
+        for note in _listed(f"the code of {path}", {name: _short(own.get(path)) for name, own in code.items()})
+    ]
+
+
+def _among(runs: list[Run], read: Callable[[Run], Any]) -> str | None:
+    return ", ".join(sorted({str(value) for value in map(read, runs) if value is not None})) or None
+
+
+def _listed(what: str, values: dict[str, Any]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, value in values.items():
+        if value is not None:
+            names.setdefault(str(value), []).append(name)
+    each = "; ".join(f"{value} for {', '.join(users)}" for value, users in names.items())
+    return [f"The runs differ in {what}: {each}."] if len(names) > 1 else []
+
+
+def _short(digest: str | None) -> str | None:
+    return digest and digest[:8]
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else json.dumps(value, sort_keys=True)
