@@ -66,8 +66,6 @@ class AdaptiveClassifier(LightningModule):
         self._metrics = metrics if isinstance(metrics, MetricCollection) else MetricCollection(metrics or {})
 
     def setup(self, stage: str) -> None:
-        if stage == "fit":
-            raise ValueError("AdaptiveClassifier does not train. Fit your own module, then test or predict with this.")
         if self.trainer.world_size > 1:
             raise ValueError(
                 "On several devices, the Trainer cuts the stream up and repeats some images. Give it devices=1, or "
@@ -102,7 +100,8 @@ class AdaptiveClassifier(LightningModule):
             for name, value in scores.compute().items():
                 values = value.flatten().float()
                 names = [name] if len(values) == 1 else [f"{name}_{place}" for place in range(len(values))]
-                self.log_dict({f"{name}{suffix}": value for name, value in zip(names, values, strict=True)})
+                for label, one in zip(names, values, strict=True):
+                    self.log(f"{label}{suffix}", one, add_dataloader_idx=False)
 
     validation_step = test_step
     on_validation_epoch_end = on_test_epoch_end

@@ -26,7 +26,7 @@ CONFIDENCE_NOISE = 1e-5
 
 @dataclass(eq=False)
 class Cell:
-    """One shift under one seed: its rows in the group, and its entry in results.json for each of the stream's visits."""
+    """One shift under one seed: its rows in the group, and its entry in results.json for each visit."""
 
     seed: int
     shift: ShiftKey

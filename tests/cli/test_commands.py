@@ -2,6 +2,7 @@
 
 import gc
 import json
+import shlex
 import subprocess
 import sys
 import weakref
@@ -13,6 +14,8 @@ import yaml
 from helpers import mixttt, refusal, results
 
 from mixttt_pl.adaptation.loop import Loop
+from mixttt_pl.cli import COMMANDS
+from mixttt_pl.cli.spelling import check_spelling, flags_in
 from mixttt_pl.methods import read_method
 from mixttt_pl.presets import presets
 from mixttt_pl.runs import benchmark
@@ -25,13 +28,6 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "mixttt_pl", "--help"], capture_output=True)
     assert done.returncode == 0 and b"benchmark" in done.stdout
     assert b"mixttt_pl.cli" in done.stderr and b"torch" not in done.stderr
-
-
-@pytest.mark.parametrize("command", ["fit", "test", "tune", "benchmark"])
-def test_a_commands_help(command, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        mixttt(command, "--help")
-    assert "--out" in capsys.readouterr().out
 
 
 def test_configs(capsys):
@@ -92,6 +88,7 @@ def test_a_finished_cell_or_trial_is_freed_before_the_next(command, contrastive,
     assert len(held) > 1 and not any(held)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets("benchmarks"))
 def test_each_benchmark_preset_runs(name, own, photos, train, monkeypatch):
     """One cell of each row that sets anything of its own, on the tiny data and for at most two epochs."""
@@ -125,3 +122,39 @@ def test_tune_picks_the_best_trial_and_test_takes_it(rotation, train, own, capsy
     assert "may not see fog" in refusal(capsys, *command, "--data.shifts=fog")
     assert "budget ended" in refusal(capsys, *command, "--minutes=0")
     assert "Unknown setting rate" in refusal(capsys, *command, "--search", "{rate: [1]}")
+
+
+def test_tune_takes_lists_and_a_trial_count_and_its_command_runs(own, train, photos, capsys):
+    search = "{test_weight: [[0.5, 0.6], [0.7, 0.8], [0.9, 1.0]], steps: {low: 1, high: 2}}"
+    flags = [*own("mixtent")[:4], "--data.source", train, "--data.shifts=saturate", "--search", search]
+    mixttt("tune", *flags, "--trials=3", "--out=tuned")
+    tried = [trial["settings"] for trial in json.loads(Path("tuned/trials.json").read_text())["trials"]]
+    assert len({str(settings) for settings in tried}) == len(tried) == 3
+    words = shlex.split(capsys.readouterr().out.splitlines()[-1])[1:]
+    mixttt(*[photos if word == "TEST_FOLDER" else word for word in words], "--out=run")
+    assert results(Path("run"))["method"]["mixup"]["test_weight"] in [settings["test_weight"] for settings in tried]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("--data.limt=3", "--data.limit"), ("--lr=1", "--method.lr"), ("--trainer.device=2", None), ("--ckpt", None)],
+)
+def test_a_misspelt_flag_gets_a_suggestion_before_torch_is_imported(typed, meant):
+    if meant is None:  # An abbreviation is the parser's business.
+        check_spelling([typed])
+        return
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "mixttt_pl", "test", typed], capture_output=True)
+    assert done.returncode == 2 and f"Did you mean {meant}".encode() in done.stderr and b"torch" not in done.stderr
+
+
+def test_another_commands_flag_gets_a_suggestion(capsys):
+    assert "Did you mean --data.limit?" in refusal(capsys, "test", "--limit=3")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_flag_of_a_commands_help_is_taken_for_a_slip(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        mixttt(command, "--help")
+    flags = flags_in(capsys.readouterr().out.partition("\n\n")[2])
+    assert "--help" in flags
+    check_spelling([flag.rstrip(".") for flag in flags])

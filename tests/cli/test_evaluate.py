@@ -1,24 +1,33 @@
 """validate, test and predict."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pytest
 import torch
 import yaml
 from helpers import CLASSES, mixttt, predictions, refusal, results
+from lightning import Callback
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 from mixttt_pl import adapt, load
 from mixttt_pl.data.folder import FolderImages
-from mixttt_pl.data.options import DataOptions
+from mixttt_pl.data.options import DataOptions, ShiftOptions
 from mixttt_pl.data.partners import read_partners
 from mixttt_pl.data.shifts import match_labels
+from mixttt_pl.methods import changed, read_method
 from mixttt_pl.presets import presets
+from mixttt_pl.runs.evaluate import evaluate
+from mixttt_pl.runs.request import Request
 
 RUN, OTHER = Path("run"), Path("other")
 
@@ -185,3 +194,51 @@ def test_a_finished_run_is_kept(own, capsys):
     assert "method.lr was 0.001, is now 0.5" in refusal(capsys, "test", *own("tent"), "--out", RUN, "--method.lr=0.5")
     assert "weights was" in refusal(capsys, "test", *own("tent"), "--out", RUN, "--ckpt_path", own("ttt")[3])
     assert (RUN / "results.json").read_bytes() == written
+
+
+class Watch(Callback):
+    """Notes each step's outputs, and what TensorBoard holds by then."""
+
+    seen: ClassVar[list] = []
+
+    def on_test_batch_end(self, trainer, module, outputs, *_, **__):
+        trainer.logger.experiment.flush()
+        self.seen.append((outputs, EventAccumulator(trainer.logger.log_dir).Reload().Tags()))
+
+
+def hparams(run):
+    contents = EventAccumulator(str(run / "tensorboard")).Reload().PluginTagToContent("hparams")
+    return parse_session_start_info_plugin_data(contents["_hparams_/session_start_info"]).hparams
+
+
+def test_callbacks_get_logits_and_labels_and_tensorboard_follows_the_stream(own, train):
+    method, data = read_method("mixtent"), ShiftOptions(images=str(train), source=str(train), shifts="fog")
+    request = Request(ckpt_path=str(own("mixtent")[3]), method=method, data=replace(data, batch_size=16, limit=40))
+    found = evaluate(replace(request, trainer={"callbacks": [Watch()], "accelerator": "cpu"}), RUN)
+    wrong = torch.cat([outputs["logits"].argmax(1) != outputs["labels"] for outputs, _ in Watch.seen]).float()
+    assert 100 * wrong.mean().item() == pytest.approx(found["mean"]["error"]) and wrong.any()
+    _, tags = Watch.seen[1]
+    assert {"stream/error", "stream/unadapted_error", "stream/resets"} <= set(tags["scalars"]) and tags["images"]
+    points = EventAccumulator(str(RUN / "tensorboard")).Reload().Scalars("stream/error")
+    assert {point.step: point.value for point in points} == {32: 100 * wrong[:32].mean(), 40: 100 * wrong[32:].mean()}
+    mixttt("predict", *own("source"), "--out", OTHER)
+    columns = [hparams(run) for run in (RUN, OTHER)]
+    assert set(columns[0]) == set(columns[1]) and columns[0]["shift"].string_value == "fog"
+    assert columns[0]["checkpoint"].string_value == request.ckpt_path and not (OTHER / "adapted.ckpt").exists()
+
+
+def test_a_stages_setting_goes_by_name(own, capsys):
+    mixttt("test", *own("lame"), "--method.lame.neighbours", 2, "--trainer.logger=false", "--out", RUN)
+    mixttt("test", "-c", RUN / "config.yaml", "--out", OTHER)
+    assert results(OTHER)["method"] == changed(read_method("lame"), {"lame.neighbours": 2}).describe()
+    assert "Unknown setting lame.friends" in refusal(capsys, "test", *own("lame"), "--method.lame.friends=2")
+
+
+def test_a_warning_is_printed_once_as_a_sentence(own, monkeypatch):
+    printed = []
+    monkeypatch.setattr(warnings, "showwarning", lambda *warning: printed.append(warnings.formatwarning(*warning[:4])))
+    warnings.simplefilter("always")
+    rows = [{"config": "tent", "ckpt_path": str(own("tent")[3]), "data": {"images": str(own("tent")[5])}}]
+    mixttt("benchmark", f"--methods={json.dumps(rows)}", "--shifts=[fog,contrast]", "--limit=2", "--out", RUN)
+    (line,) = [line for line in printed if "BatchNorm" in line]
+    assert line.startswith("Warning: BatchNorm takes") and line.count("\n") == 1

@@ -102,7 +102,7 @@ def on_two(launcher, *command):
         if launcher == "torchrun"
         else []
     )
-    args = [sys.executable, *start, "-m", "mixttt_pl", *map(str, command), "--trainer.devices=2"]
+    args = [sys.executable, *start, "-m", "mixttt_pl", *map(str, command), *([] if start else ["--trainer.devices=2"])]
     done = subprocess.run(args, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     return done.stdout
