@@ -6,103 +6,113 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import LearningRateMonitor
 from lightning.pytorch.cli import LightningArgumentParser
+from lightning.pytorch.plugins import TorchCheckpointIO
 
 from mixttt_pl.cli.arguments import command_line, method_for
 from mixttt_pl.cli.lightning import Command
-from mixttt_pl.data.digits import SIZE as DIGIT_SIZE
 from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.source import SourceData
 from mixttt_pl.files import write_text
 from mixttt_pl.models import checkpoint
-from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.build import build, default_architecture
-from mixttt_pl.models.transfer import start_from
+from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.modules.recipe import Recipe
+from mixttt_pl.modules.saving import LastWholeEpoch, WholeFiles, check_converging
 from mixttt_pl.modules.source import SourceModule
-from mixttt_pl.presets import find_checkpoint
+from mixttt_pl.presets import find_checkpoint, find_config, read_yaml
 from mixttt_pl.runs import board
-from mixttt_pl.runs.folder import claim, new_folder
-
-# The Trainer flags that change the weights. Others may differ when a run resumes.
-DECISIVE = (
-    "max_epochs",
-    "max_steps",
-    "precision",
-    "accumulate_grad_batches",
-    "gradient_clip_val",
-    "limit_train_batches",
+from mixttt_pl.runs.folder import begun_on_release, claim, complete_claim, new_folder
+from mixttt_pl.runs.training import (
+    Training,
+    as_released,
+    check_continues,
+    is_from_release,
+    prepare,
+    read_resumable,
+    stopped_early,
 )
+
+LAST, FINAL = "last.ckpt", "model.ckpt"
 
 
 class Fit(Command):
+    def __init__(self, args: list[str]) -> None:
+        self.backbone_flagged = any(arg.startswith("--model.backbone") for arg in args)
+        super().__init__(args, "fit")
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_class_arguments(Architecture, "model")
+        parser.add_class_arguments(ModelOptions, "model")
         parser.add_class_arguments(Recipe, "recipe")
         parser.add_class_arguments(DataOptions, "data")
         parser.add_argument("--pretrained", type=bool, default=False, help="Start from the backbone's public weights.")
-        parser.add_argument("--init_from", type=str | None, help="Start from this checkpoint, with fresh heads.")
+        parser.add_argument("--init_from", type=str | None, help="Start from these weights, with fresh heads.")
         parser.set_defaults({"trainer.max_epochs": 10, "trainer.num_sanity_val_steps": 0})
 
     def fit(self, **_: Any) -> None:
-        out = Path(self.options.out or new_folder("checkpoints", "_".join(self.config_names) or "model")).expanduser()
-        module, data = self._module_and_data()
-        module.record = data.record()
-        callbacks: list[Any] = [] if self.options.trainer.logger is False else [LearningRateMonitor()]
-        if self.options.trainer.enable_checkpointing is not False:
-            callbacks.append(ModelCheckpoint(out, "last", enable_version_counter=False, save_on_train_epoch_end=True))
-        self.trainer = self.make_trainer(out, *callbacks)
-        config, final = self.resolved_config(), out / "model.ckpt"
+        options = self.options
+        out = Path(options.out or new_folder("checkpoints", "_".join(self.config_names) or "model")).expanduser()
+        given = self._given_checkpoint(out)
+        released = begun_on_release(out) or (given is not None and is_from_release(given))
+        training = prepare(
+            self._model(), self.settings.data, self.seed, options.pretrained, options.init_from, released
+        )
+        self._make_trainer(out)
+        config = self.resolved_config()
+        identity = training.identity(self.settings.recipe, config["trainer"], self.trainer)
+        identity |= {"continued_from": given and check_continues(given, identity), "released": released}
+        claimed = as_released(identity, config) if begun_on_release(out) else identity
+        config["model"] |= {"backbone": training.architecture.backbone, "norm": training.architecture.norm}
         with ExitStack() as stack:
             if self.trainer.is_global_zero:
-                stack.enter_context(claim(out, self._identity(config, data)))
+                stack.enter_context(claim(out, claimed))
                 write_text(out / "config.yaml", yaml.safe_dump(config))
-            if not final.exists():
-                self.trainer.fit(module, datamodule=data, ckpt_path=self._resume_point(out), weights_only=True)
+            if not (out / FINAL).exists() or checkpoint.read(out / FINAL).get("unfinished"):
                 if self.trainer.is_global_zero:
-                    checkpoint.save(module.network, final, **data.record())
-                    self._log_settings(config)
+                    complete_claim(out, claimed)
+                self._train(training, out, given, identity, config)
         if self.trainer.is_global_zero:
-            self._print_next(final, data)
+            self._print_next(out, training.data)
 
-    def _module_and_data(self) -> tuple[SourceModule, SourceData]:
-        options, architecture = self.settings.data, self.settings.model
-        options = replace(options, source=options.images or options.source)
-        donor = checkpoint.load(self.options.init_from) if self.options.init_from else None
-        if donor is not None and donor.architecture is not None:
-            head, size = architecture.head, architecture.image_size or donor.architecture.image_size
-            architecture = replace(donor.architecture, head=head, image_size=size, classes=architecture.classes)
-        size = architecture.image_size or default_architecture(architecture.backbone, True).image_size
-        if options.source is None:
-            size = DIGIT_SIZE if options.dataset == "digits" else 32
-            if architecture.image_size not in (None, size):
-                raise ValueError(f"This data set's images are {size} pixels wide, not {architecture.image_size}.")
-        data = SourceData(options, size, self.seed)
-        classes = data.training.classes
-        if architecture.classes not in (None, classes):
-            raise ValueError("fit takes the class names from the data: leave out --model.classes.")
-        network = build(replace(architecture, classes=classes, image_size=size), self.options.pretrained and not donor)
-        if donor is not None:
-            start_from(network, donor)
-        return SourceModule(network, self.settings.recipe, len(classes), self.seed), data
+    def _model(self) -> ModelOptions:
+        """The finetune preset's backbone only names weights to start from, and so gives way to --init_from."""
+        model = self.settings.model
+        if self.options.init_from and "finetune" in self.config_names and not self.backbone_flagged:
+            preset = read_yaml(find_config("finetune", "fit"))["model"]["backbone"]
+            return replace(model, backbone=None) if model.backbone == preset else model
+        return model
 
-    def _identity(self, config: dict[str, Any], data: SourceData) -> dict[str, Any]:
-        return {
-            **{key: config[key] for key in ("model", "recipe", "pretrained", "init_from", "seed_everything")},
-            "trainer": {key: config["trainer"][key] for key in DECISIVE},
-            "data": {"batch_size": data.options.batch_size, "sha256": data.training.digest()},
-        }
+    def _given_checkpoint(self, out: Path) -> Path | None:
+        """The file that --ckpt_path names. Once the fit has a last.ckpt of its own, that file may be gone."""
+        if not self.checkpoint:
+            return None
+        if (out / LAST).exists() and not Path(self.checkpoint).expanduser().exists():
+            return out / LAST
+        return find_checkpoint(str(self.checkpoint))
 
-    def _resume_point(self, out: Path) -> Path | None:
-        path = out / "last.ckpt"
-        if not path.exists():
-            if not self.checkpoint:
-                return None
-            path = find_checkpoint(str(self.checkpoint))
-        if "optimizer_states" not in checkpoint.read(path):
-            raise ValueError(f"{path} holds weights alone, so training cannot resume. Start from it with --init_from.")
-        return path
+    def _make_trainer(self, out: Path) -> None:
+        callbacks: list[Any] = [] if self.options.trainer.logger is False else [LearningRateMonitor()]
+        if self.options.trainer.enable_checkpointing is not False:
+            callbacks.append(LastWholeEpoch(out))
+        self.trainer = self.make_trainer(out, *callbacks)
+        if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            self.trainer.strategy.checkpoint_io = WholeFiles()
+
+    def _train(
+        self, training: Training, out: Path, given: Path | None, identity: dict[str, Any], config: dict[str, Any]
+    ) -> None:
+        network, data = training.network, training.data
+        module = SourceModule(network, self.settings.recipe, len(data.training.classes), self.seed)
+        module.record = {**data.record(), "fit": identity}
+        resumed = out / LAST if (out / LAST).exists() else given
+        if resumed:
+            read_resumable(resumed)
+        self.trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
+        unfinished = {"unfinished": True} if stopped_early(self.trainer) else {}
+        if self.trainer.is_global_zero:
+            check_converging(network, self.trainer.current_epoch - 1)
+            checkpoint.save(network, out / FINAL, **data.record(), **unfinished)
+            self._log_settings(config)
 
     def _log_settings(self, config: dict[str, Any]) -> None:
         settings = {key: config[key] for key in ("model", "recipe", "data")}
@@ -111,9 +121,13 @@ class Fit(Command):
             board.log_settings(logger, settings, scores)
             logger.finalize("success")
 
-    def _print_next(self, final: Path, data: SourceData) -> None:
-        options, network = asdict(data.options), checkpoint.load(final)
-        method = method_for(network.heads)
+    def _print_next(self, out: Path, data: SourceData) -> None:
+        options, final = asdict(data.options), out / FINAL
+        content = checkpoint.read(final)
+        method = method_for([content["hyper_parameters"]["head"]])
+        if content.get("unfinished"):
+            start = "from the last whole epoch" if (out / LAST).exists() else "from the start: no epoch was saved"
+            print(f"Training was stopped before its end. The same command with --out {out} goes on {start}.")
         if options["source"]:
             where = ["--data.source", options["source"], "--data.images", "TEST_FOLDER"]
         else:
@@ -125,4 +139,4 @@ class Fit(Command):
 
 
 def main(args: list[str]) -> None:
-    Fit(args, "fit")
+    Fit(args)

@@ -1,7 +1,7 @@
 """Image classifiers of the transformers library, from the hub or a folder."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -71,6 +71,14 @@ def saved_weights(model: Any) -> dict[str, Tensor]:
         model.save_pretrained(folder)
         files = [read_tensors(path) for path in Path(folder).glob("*.safetensors")]
         return {key: value.clone() for tensors in files for key, value in tensors.items()}
+
+
+def with_saved_weights(model: Any, weights: Mapping[str, Tensor]) -> nn.Module:
+    """A model like this one, loaded from weights under the keys that transformers writes."""
+    with _quiet():
+        loaded = type(model).from_pretrained(None, config=model.config, state_dict=dict(weights))
+    loaded.register_forward_hook(unwrap_logits)
+    return loaded
 
 
 def _plain_config(model_type: str, values: dict[str, Any]) -> dict[str, Any]:

@@ -32,3 +32,8 @@ class Layout:
         for key in reversed(self.wrapper):
             content = {key: content}
         return content
+
+    def unwrapped(self, content: dict[str, Any]) -> dict[str, Any]:
+        for key in self.wrapper:
+            content = content[key]
+        return content

@@ -67,8 +67,6 @@ class Opened:
         """Drops the logits of all other classes."""
         if len(numbers) == len(self.classes):
             return
-        if len(numbers) < 2:
-            raise ValueError("A subset needs at least two of the model's classes.")
         kept = self.architecture.subset or range(len(self.classes))
         self.network.architecture = replace(
             self.architecture,

@@ -1,0 +1,147 @@
+"""Writes a static model as a file that needs nothing of ours, and checks the file against the model."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mixttt_pl.files import replacing
+from mixttt_pl.models import checkpoint
+from mixttt_pl.models.architecture import TRANSFORMERS, Architecture
+from mixttt_pl.models.layout import Layout
+from mixttt_pl.models.network import Network
+from mixttt_pl.models.tensors import read_tensors, write_tensors
+
+PROGRAMS, WEIGHTS = (".pt2", ".onnx"), (".safetensors", ".pth")
+TRACED_BATCH, CHECKED_BATCHES = 2, (1, 3)
+# How far a file's logits may be from the model's, as a share of the largest. Runtimes sum in different orders.
+TOLERANCE = 1e-3
+NOTES = "mixttt.json"
+
+
+def write_program(static: nn.Module, architecture: Architecture, path: Path) -> None:
+    """A .pt2 or .onnx file that maps any number of images in [0, 1] to logits, with the class names as metadata."""
+    write = _write_pt2 if path.suffix == ".pt2" else _write_onnx
+    notes = json.dumps({"classes": architecture.classes, "preprocessing": architecture.preprocessing.describe()})
+    with replacing(path) as scratch, torch.no_grad(), _quiet():
+        batch = torch.export.Dim("batch", min=1)
+        example = _images(architecture, TRACED_BATCH)
+        try:
+            program = torch.export.export(static.eval(), (example,), dynamic_shapes=({0: batch},))
+        except Exception as error:
+            raise ValueError(_untraceable("torch.export", error)) from error
+        _check(write(program, notes, scratch), static, architecture, path)
+
+
+def write_weights(network: Network, static: nn.Module | None, path: Path) -> None:
+    """A .safetensors or .pth file of the network's weights, under the keys of the file that they came from.
+
+    Args:
+        static: The model that the file must predict as. None if the keys cannot hold all of it.
+    """
+    assert network.architecture is not None
+    layout = network.layout or Layout({checkpoint.PREFIX + key: key for key in network.state_dict()}, ["state_dict"])
+    weights = layout.renamed(network.state_dict())
+    if network.architecture.backbone == TRANSFORMERS:
+        from mixttt_pl.models.huggingface import saved_weights
+
+        weights = saved_weights(network.get_submodule("encoder.backbone"))
+    weights = {key: value.clone(memory_format=torch.contiguous_format) for key, value in weights.items()}
+    with replacing(path) as scratch, torch.no_grad():
+        if path.suffix == ".safetensors":
+            scratch.write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
+            stored = read_tensors(scratch)
+        else:
+            header = {} if network.layout else checkpoint.header(network)
+            write_tensors(header | layout.wrapped(weights), scratch)
+            stored = layout.unwrapped(read_tensors(scratch))
+        _check(_reloaded(network, layout, stored), static or network, network.architecture, path)
+
+
+def _reloaded(network: Network, layout: Layout, stored: Mapping[str, Tensor]) -> Network:
+    """A copy of the network that has no weights but the stored ones."""
+    assert network.architecture is not None
+    copy = deepcopy(network)
+    if network.architecture.backbone == TRANSFORMERS:
+        from mixttt_pl.models.huggingface import with_saved_weights
+
+        copy.set_submodule("encoder.backbone", with_saved_weights(copy.get_submodule("encoder.backbone"), stored))
+        return copy
+    own = copy.state_dict()
+    for value in own.values():
+        value.zero_()
+    for key, name in layout.keys.items():
+        own[name].copy_(stored[key].reshape(own[name].shape))
+    return copy
+
+
+def _write_pt2(program: torch.export.ExportedProgram, notes: str, path: Path) -> Callable[[Tensor], Tensor]:
+    with path.open("wb") as file:
+        torch.export.save(program, file, extra_files={NOTES: notes})
+    with path.open("rb") as file:
+        return torch.export.load(file).module()
+
+
+def _write_onnx(program: torch.export.ExportedProgram, notes: str, path: Path) -> Callable[[Tensor], Tensor]:
+    try:
+        import onnx
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError as error:
+        raise ValueError('An .onnx file needs an extra: pip install "mixttt-pl[onnx]".') from error
+    names: dict[str, Any] = {"input_names": ["images"], "output_names": ["logits"]}
+    try:
+        converted: Any = torch.onnx.export(program, dynamic_shapes=({0: "batch"},), verbose=False, **names)
+    except torch.onnx.OnnxExporterError as error:
+        raise ValueError(_untraceable("torch.onnx", error.__cause__ or error)) from error
+    converted.model.metadata_props[NOTES] = notes
+    onnx.save(converted.model_proto, path, format="protobuf")
+    try:
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors share no class.
+        raise ValueError(f"onnxruntime cannot run the converted model ({error}). A .pt2 file may do.") from error
+    return lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+
+
+def _check(stored: Callable[[Tensor], Tensor], model: nn.Module, architecture: Architecture, path: Path) -> None:
+    for count in CHECKED_BATCHES:
+        images = _images(architecture, count)
+        got, expected = stored(images), model(images)
+        if got.shape[1] == 1 and expected.shape[1] == 2:  # A single logit z stands for [0, z].
+            got = F.pad(got, (1, 0))
+        limit = TOLERANCE * max(1.0, expected.abs().max().item())
+        if got.shape != expected.shape or not (got - expected).abs().max() <= limit:
+            raise ValueError(f"{path} was not written: for {count} images, it did not give the model's logits.")
+
+
+def _images(architecture: Architecture, count: int) -> Tensor:
+    """Coloured patches with some noise."""
+    channels, height, width = architecture.preprocessing.shape
+    generator = torch.Generator().manual_seed(count)
+    patches = F.interpolate(torch.rand(count, channels, 4, 4, generator=generator), (height, width), mode="bilinear")
+    return 0.9 * patches + 0.1 * torch.rand(patches.shape, generator=generator)
+
+
+def _untraceable(tool: str, error: BaseException) -> str:
+    cause = str(error).strip().partition("\n")[0][:300]
+    return f"{tool} cannot convert this model for batches of any size ({cause}). .safetensors and .pth need no tracing."
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn of their own internals. What matters is checked."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
