@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from mixttt_pl.files import check_version
 from mixttt_pl.models.architecture import USER_CLASS, Architecture
-from mixttt_pl.models.build import around, build
-from mixttt_pl.models.cutting import unwrap_logits
+from mixttt_pl.models.build import around, build, example_for
+from mixttt_pl.models.cutting import give_logits
 from mixttt_pl.models.layout import Layout
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import UNSET
@@ -19,7 +19,7 @@ from mixttt_pl.models.pretrained import is_pretrained, pretrained_network
 from mixttt_pl.models.state_dicts import check_finite, fill
 from mixttt_pl.models.tensors import read_tensors, write_tensors
 from mixttt_pl.models.user_code import UserClass
-from mixttt_pl.presets import find_checkpoint
+from mixttt_pl.presets import find_checkpoint, shipped_checkpoints
 
 FORMAT_VERSION = 1
 PREFIX = "network."
@@ -57,17 +57,16 @@ def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = 
         if user_class is None:
             network = build(architecture)
         else:
-            network = around(user_model(user_class.with_saved(architecture.config or {})), architecture)
+            model = user_class.with_saved(architecture.config or {}).make(nn.Module).float().eval()
+            give_logits(model, example_for(architecture, 2))
+            network = around(model, architecture)
     fill(network, weights, {name: name for name in weights}, f"The weights in {path} do not fit")
     check_finite(network, path)
     network.layout, network.split = layout, {key: content[key] for key in SPLIT if key in content} or None
+    beside = path.with_suffix(".summary")
+    shipped = path in shipped_checkpoints().values() and beside.exists()
+    network.summary = read_tensors(beside) if shipped else content.get("summary")
     return network.eval()
-
-
-def user_model(user_class: UserClass) -> nn.Module:
-    model = user_class.make(nn.Module).float().eval()
-    model.register_forward_hook(unwrap_logits)
-    return model
 
 
 def save(model: nn.Module, path: Path, **record: Any) -> None:

@@ -1,11 +1,14 @@
 """Takes the classifier out of a whole model, which then gives features."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from mixttt_pl.adaptation.outputs import logits_key
 
 
 class MeanOfTwo(nn.Module):
@@ -65,10 +68,26 @@ def try_model(model: nn.Module, example: Tensor) -> Any:
         raise ValueError(f"{type(model).__name__} cannot take {tuple(example.shape[1:])} images: {error}") from error
 
 
-def unwrap_logits(_: nn.Module, __: object, output: Any) -> Any:
-    """A forward hook, for models that return their logits by name, or one logit an image as a vector."""
-    logits = output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
-    return logits[:, None] if isinstance(logits, Tensor) and logits.ndim == 1 else logits
+@torch.no_grad()
+def give_logits(model: nn.Module, example: Tensor) -> Any:
+    """Makes a model in eval mode return its logits alone, also from a tuple or a dictionary. Gives the example's."""
+    features: list[Tensor] = []
+    linears = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
+    with ExitStack() as hooks:
+        for layer in linears:
+            hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])))
+        output = try_model(model, example)
+    hook = partial(unwrap_logits, key=logits_key(output, features))
+    model.register_forward_hook(hook)
+    return hook(model, (example,), output)
+
+
+def unwrap_logits(_: nn.Module, inputs: tuple[Tensor, ...], output: Any, key: Any = None) -> Any:
+    """A forward hook that gives N x outputs logits, where a model wraps or squeezes them."""
+    logits = getattr(output, "logits", output) if key is None else output[key]
+    if isinstance(logits, Tensor) and logits.ndim != 2 and logits.shape[2:].numel() == 1:
+        return logits.reshape(inputs[0].shape[0], -1)
+    return logits
 
 
 def _candidates(model: nn.Module) -> Iterator[list[str]]:

@@ -5,13 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import USER_CLASS, Architecture, numbered
 from mixttt_pl.models.build import BACKBONE, DEPTHS, around, build, default_architecture, example_for
-from mixttt_pl.models.checkpoint import user_model
-from mixttt_pl.models.cutting import try_model
+from mixttt_pl.models.cutting import give_logits
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.models.state_dicts import StateDict, check_finite, find_weights, load_found, unwrapped
@@ -54,24 +52,20 @@ def with_class(content: dict[str, Any], path: Path, options: ModelOptions, user_
         raise ValueError("--module says what the network is: leave out --model.backbone, norm and head.")
     if options.image_size is None:
         raise ValueError(f"Give the size of the images that {user_class.path} takes, as --model.image_size 224.")
-    model = user_model(user_class)
+    model = user_class.make(nn.Module).float().eval()
     first = next((layer.in_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)), 3)
     options = replace(options, classes=None, channels=options.channels or (1 if first == 1 else 3))
     config = {name: value for name, value in user_class.arguments.items() if is_plain(value)}
     plain = Architecture(USER_CLASS, mean=[0.0] * 3, std=[1.0] * 3, config=config or None)
     architecture = options.applied_to(plain)
-    network = around(model, architecture).eval()
-    found = find_weights(content, _file_keys(network), options.key, path)
-    if any(nn.parameter.is_lazy(parameter) for parameter in model.parameters()):
-        try_model(model, example_for(architecture, 2))
-    load_found(network, found, options.key is not None, f"{path} does not fit {user_class.path}")
-    check_finite(network, path)
-    with torch.no_grad():
-        logits = try_model(model, example_for(architecture, 2))
+    logits = give_logits(model, example_for(architecture, 2))
     if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != 2:
         got = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise ValueError(f"{user_class.path} must return N x classes logits, and for 2 images it returned {got}.")
-    network.architecture = replace(architecture, classes=numbered(logits.shape[1]))
+    network = around(model, replace(architecture, classes=numbered(logits.shape[1]))).eval()
+    found = find_weights(content, _file_keys(network), options.key, path)
+    load_found(network, found, options.key is not None, f"{path} does not fit {user_class.path}")
+    check_finite(network, path)
     return network
 
 

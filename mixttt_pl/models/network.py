@@ -19,6 +19,8 @@ class Network(nn.Module):
     """The keys that its weights have outside mixttt; None if they have no others."""
     split: dict[str, Any] | None = None
     """Which of its training images were held out, if that is known."""
+    summary: dict[str, Any] | None = None
+    """A summary of its training images, in plain form, if its checkpoint has one."""
 
     def __init__(self, encoder: nn.Module, classifier: nn.Module, heads: Mapping[str, nn.Module] | None = None) -> None:
         super().__init__()

@@ -21,6 +21,8 @@ HARMLESS: list[Any] = [argparse.Namespace, PurePosixPath, np.ndarray, np.dtype, 
 HARMLESS += [(SCALAR, "numpy.core.multiarray.scalar"), (ARRAY, "numpy.core.multiarray._reconstruct")]
 HARMLESS += [(PurePosixPath, f"{PosixPath.__module__}.PosixPath"), (PureWindowsPath, "pathlib.WindowsPath")]
 HARMLESS += [type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"]
+HARMLESS += [(dict, f"{name}.utilities.data.AttributeDict") for name in ("lightning.fabric", "lightning_fabric")]
+HARMLESS += [(dict, f"{name}.utilities.parsing.AttributeDict") for name in ("lightning.pytorch", "pytorch_lightning")]
 PLAIN = (str, int, float, bool, type(None))
 CURE = 'Where you trust it, load it in Python and save just the weights: torch.save(model.state_dict(), "weights.pth")'
 

@@ -1,6 +1,7 @@
 """The model and the images that `validate`, `test`, `predict` and `tune` work on."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -106,13 +107,20 @@ class Inputs:
 
     def partners(self, method: Method, seed: int) -> tuple[Tensor | None, list[str]]:
         """The uint8 source images for a method, if any, and what is wrong with those that were unreadable."""
-        if not method.needs_source:
-            return None, []
+        if self._data is not None and method.touches_pixels:
+            self._data.require_pixels("This method")
+        if method.needs_source or (method.uses_source and self.options.source):
+            return self.source_images(method.pool_size, seed)
+        offered = self._data.has_source if self._data else self.options.dataset
+        if method.uses_source and offered and not self.options.summary:
+            with suppress(FileNotFoundError):  # The method can go without a built-in data set's training images.
+                return self.source_images(method.pool_size, seed)
+        return None, []
+
+    def source_images(self, count: int, seed: int) -> tuple[Tensor, list[str]]:
         if self._data is not None and self.options.source is None:
-            return self._data.partners(method.pool_size, seed)
-        if self._data is not None:
-            self._data.require_pixels("A method with source images")
-        return read_partners(self.options, self._resizing, self.record, method.pool_size, seed)
+            return self._data.partners(count, seed)
+        return read_partners(self.options, self._resizing, self.record, count, seed)
 
     def shifts(self, seed: int, labelled: bool = True) -> list[Shift]:
         """Their labels index `classes`."""
@@ -146,7 +154,9 @@ class Inputs:
             data.require_pixels(checkpoint)
 
 
-def _read_datamodule(spec: Spec, options: ShiftOptions, stage: str, model: ModelOptions) -> tuple[ModuleData, ModelOptions]:
+def _read_datamodule(
+    spec: Spec, options: ShiftOptions, stage: str, model: ModelOptions
+) -> tuple[ModuleData, ModelOptions]:
     """Its images, and the options that give a model those images just as the loaders do."""
     mean, std = ([value] if isinstance(value, int | float) else value for value in (model.mean, model.std))
     data = ModuleData(UserClass.named(spec, "--datamodule").make(LightningDataModule), options, stage, mean, std)

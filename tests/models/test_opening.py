@@ -1,7 +1,6 @@
 """Weights as other programs save them."""
 
 import argparse
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,7 @@ import timm
 import torch
 import torchvision
 from helpers import pictures
+from lightning.fabric.utilities import AttributeDict
 from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
@@ -21,42 +21,11 @@ from mixttt_pl.models.options import ModelOptions
 
 IMAGES = pictures(2, size=16, dtype=torch.float32)
 RAW = {"image_size": 16, "mean": 0, "std": 1}
-USER_FILE = """
-import lightning
-from torch import nn
-from my_layers import activation
-
-class Net(nn.Module):
-    def __init__(self, width, outputs=3, channels=3):
-        super().__init__()
-        self.conv, self.norm, self.fc = nn.Conv2d(channels, width, 3), nn.BatchNorm2d(width), nn.Linear(width, outputs)
-
-    def forward(self, x):
-        return self.fc(activation(self.norm(self.conv(x))).mean((2, 3))).squeeze(1)
-
-class Lit(lightning.LightningModule):
-    def __init__(self, width, lr=0.1):
-        super().__init__()
-        self.save_hyperparameters()
-        self.model = Net(width)
-
-    def forward(self, x):
-        return {"logits": self.model(x)}
-"""
 
 
 @pytest.fixture(scope="module")
 def resnet():
     return timm.create_model("test_resnet", num_classes=7).eval()
-
-
-@pytest.fixture
-def mine(tmp_path, monkeypatch):
-    Path("my_nets.py").write_text(USER_FILE)
-    Path("my_layers.py").write_text("def activation(x):\n    return x.relu()\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    yield __import__("my_nets")
-    del sys.modules["my_nets"], sys.modules["my_layers"]
 
 
 def opened(content, module=None, folders=(), name="weights.pth", **options):
@@ -188,10 +157,16 @@ def test_a_users_class(mine):
     assert_close(open_model("ours.ckpt", ModelOptions(), "my_nets.Net").network(IMAGES)[:, 0], net(IMAGES))
 
 
+def test_a_class_that_returns_its_features_too(mine):
+    pair = mine.Pair(4).eval()
+    network = opened(pair.state_dict(), {"class_path": "my_nets.Pair", "width": 4}).network
+    assert_close(network(IMAGES[:1]), pair(IMAGES)[1][:1])
+
+
 def test_a_lightning_module_gets_its_saved_arguments_and_imports_none(mine):
     lit = mine.Lit(5).eval()
     saved = {"width": 5, "lr": {"class_path": "no.such.Class"}, "_instantiator": "no.such.function"}
-    content = {"state_dict": lit.state_dict(), "hparams_name": "kwargs", "hyper_parameters": saved}
+    content = {"state_dict": lit.state_dict(), "hparams_name": "kwargs", "hyper_parameters": AttributeDict(saved)}
     assert_close(opened(content, "my_nets.Lit").network(IMAGES), lit(IMAGES)["logits"])
 
 

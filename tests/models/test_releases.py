@@ -13,6 +13,7 @@ from torch.testing import assert_close
 from mixttt_pl import load
 from mixttt_pl.models.resnet import preactivation_resnet, resnet50
 
+SLOW = pytest.mark.slow
 IMAGES = pictures(2, size=16, dtype=torch.float32)
 
 
@@ -37,7 +38,10 @@ def test_ttt(norm, with_head, prefix):
         assert_close(network.heads["rotation"](network.encoder(IMAGES)), rotation(IMAGES * 2 - 1))
 
 
-@pytest.mark.parametrize(("layout", "classes"), [("trained", 10), ("parallel and headless", 100), ("adapted", 10)])
+@pytest.mark.parametrize(
+    ("layout", "classes"),
+    [("trained", 10), pytest.param("parallel and headless", 100, marks=SLOW), pytest.param("adapted", 10, marks=SLOW)],
+)
 def test_tttpp(layout, classes):
     trunk, top, _ = resnet50(nn.BatchNorm2d)
     encoder = nn.Sequential(OrderedDict([*trunk.named_children(), *top.named_children()])).eval()
