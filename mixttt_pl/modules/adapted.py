@@ -40,6 +40,7 @@ class AdaptedModule(LightningModule):
         make_loop: Gives the Loop for the network, once that is on its device.
     """
 
+    dtype: torch.dtype
     journal: Store
     """Set before the run starts."""
 

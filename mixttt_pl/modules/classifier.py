@@ -41,6 +41,7 @@ class AdaptiveClassifier(LightningModule):
         settings: Override the method's, as for `adapt`.
     """
 
+    dtype: torch.dtype
     adapter: Adapter
     """The latest loader's, for `health` and `export`. It takes images in [0, 1]."""
 
@@ -53,7 +54,7 @@ class AdaptiveClassifier(LightningModule):
         summary: Any = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
-        metrics: Metric | MetricCollection | dict[str, Metric] | None = None,
+        metrics: Metric | MetricCollection | dict[str, Any] | None = None,
         seed: int = 0,
         **settings: Any,
     ) -> None:

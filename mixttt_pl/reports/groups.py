@@ -89,7 +89,7 @@ class Group:
     @cached_property
     def scored(self) -> dict[Key, int]:
         """The row of each labelled image that enters the comparisons. Repeated cells lead to the first's rows."""
-        scored = {}
+        scored: dict[Any, int] = {}
         for cell in without_clean(self.cells):
             rows = (cell.repeats or cell).rows
             rows = rows[self.rows["label"][rows] != UNLABELLED]

@@ -79,7 +79,7 @@ def _gaps(groups: list[Group], errors: dict[str, Score | None]) -> dict[str, flo
     best = next(group for group in groups if group.name == min(whole, key=whole.__getitem__))
     fewer = {group.name: paired.against(group, best) for group in groups if group.name not in whole}
     gaps: dict[str, float | None] = {name: error - whole[best.name] for name, error in whole.items()}
-    return gaps | {name: difference and difference.mean for name, difference in fewer.items()}
+    return gaps | {name: difference.mean for name, difference in fewer.items() if difference}
 
 
 def _fewer_images(columns: dict[str, list[Group]]) -> list[str]:

@@ -47,9 +47,13 @@ def mismatches(groups: list[Group]) -> list[str]:
 
 def repeated_seeds(groups: list[Group]) -> list[str]:
     """A sentence about the methods whose seeds gave one and the same run."""
-    names = [group.name for group in groups if any(cell.repeats for cell in group.cells)]
-    advice = "A benchmark's `shuffle: true` lets each seed reorder the stream."
-    return [f"Several seeds gave the same run of {', '.join(names)}, which counts once. {advice}"] if names else []
+    repeated = [group for group in groups if any(cell.repeats for cell in group.cells)]
+    if not repeated:
+        return []
+    sentence = f"Several seeds gave the same run of {', '.join(group.name for group in repeated)}, which counts once."
+    if any(group.unit in ("batch", "stream") for group in repeated):
+        sentence += " A benchmark's `shuffle: true` lets each seed reorder the stream."
+    return [sentence]
 
 
 def _source_mismatches(groups: list[Group]) -> list[str]:

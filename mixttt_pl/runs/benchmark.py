@@ -190,7 +190,7 @@ def _config(table: Benchmark, column: Column, row: Row) -> Config:
 
     file = read_yaml(find_config(row.config, "methods"))
     file.pop("out", None)  # A run's config.yaml can be a row's config.
-    layers = [
+    layers: list[Config] = [
         {"ckpt_path": None} | file,
         {"data": {"shifts": table.shifts, "severity": table.severities}},
         data(root=table.root, download=table.download, shuffle=table.shuffle),

@@ -64,7 +64,8 @@ def with_stage_settings(method: Method, settings: dict[str, Any]) -> Method:
 
 def parse_request(config: dict[str, Any], where: str) -> Request:
     """From plain values, in the layout of a config file for `mixttt test`."""
-    parser, config, by_stage = _parser(), deepcopy(config), {}
+    parser, config = _parser(), deepcopy(config)
+    by_stage: dict[str, Any] = {}
     section = config.setdefault("method", {})
     for name in [name for name in section if is_stage(name.partition(".")[0])]:
         value = section.pop(name)
@@ -75,7 +76,7 @@ def parse_request(config: dict[str, Any], where: str) -> Request:
     except (ArgumentError, ValueError) as error:
         raise ValueError(f"{where}: {error}") from error
     trainer = {name: options.trainer[name] for name in config.get("trainer", {})}
-    return Request(**{name: options[name] for name in config} | {"trainer": trainer})
+    return Request(trainer=trainer, **{name: options[name] for name in config if name != "trainer"})
 
 
 @cache

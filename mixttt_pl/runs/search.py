@@ -45,9 +45,9 @@ def search_space(method: Method, given: dict[str, Any] | None, classes: int) -> 
             extremes = [float(values["low"]), float(values["high"])]
             if all(isinstance(end, int) for end in values.values()) and _is_count(method, name):
                 extremes = [values["low"], values["high"]]
-                space[name] = IntDistribution(*extremes, log=extremes[0] > 0)
+                space[name] = IntDistribution(values["low"], values["high"], log=extremes[0] > 0)
             else:
-                space[name] = FloatDistribution(*extremes, log=extremes[0] > 0)
+                space[name] = FloatDistribution(extremes[0], extremes[1], log=extremes[0] > 0)
         else:
             raise ValueError(f"In --search, {name} needs a list of choices or {{low: A, high: B}}, not {values!r}.")
         for value in extremes:

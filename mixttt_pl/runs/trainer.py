@@ -31,7 +31,8 @@ def make_trainer(out: Path, options: Mapping[str, Any], *callbacks: Callback) ->
     if arguments.get("logger") in (None, True):
         arguments["logger"] = TensorBoardLogger(out, "tensorboard", version="", default_hp_metric=False, flush_secs=2)
     trainer = Trainer(**arguments | _launch_arguments(arguments))
-    rank_zero_only.rank = trainer.global_rank  # It starts as SLURM's task number, also for a task that runs alone.
+    # It starts as SLURM's task number, also for a task that runs alone.
+    rank_zero_only.rank = trainer.global_rank  # type: ignore[attr-defined]
     if "SLURM_NTASKS" in os.environ and (stray := next(Path(trainer.default_root_dir).glob("*hpc_ckpt_*"), None)):
         raise ValueError(f"Under SLURM, Lightning would load {stray}. Move it, or leave out default_root_dir.")
     if trainer.world_size > 1:
