@@ -37,9 +37,9 @@ LAST, FINAL = "last.ckpt", "model.ckpt"
 
 
 class Fit(Command):
-    def __init__(self, args: list[str]) -> None:
+    def __init__(self, args: list[str], presets: str) -> None:
         self.backbone_flagged = any(arg.startswith("--model.backbone") for arg in args)
-        super().__init__(args, "fit")
+        super().__init__(args, presets)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_class_arguments(ModelOptions, "model")
@@ -139,4 +139,4 @@ class Fit(Command):
 
 
 def main(args: list[str]) -> None:
-    Fit(args)
+    Fit(args, "fit")

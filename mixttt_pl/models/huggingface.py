@@ -86,9 +86,8 @@ def _plain_config(model_type: str, values: dict[str, Any]) -> dict[str, Any]:
     if model_type == "timm_wrapper":
         raise ValueError("This is a timm model: name it as timm/NAME, or give its weights file with --model.backbone.")
     kind = transformers.CONFIG_MAPPING[model_type] if model_type in transformers.CONFIG_MAPPING else None  # noqa: SIM401
-    if kind not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+    if kind is None or kind not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
         raise ValueError(f"transformers has no image classifier of the type {model_type!r}.")
-    assert kind is not None
     return json.loads(json.dumps(_declared(values, kind().to_dict())))
 
 

@@ -28,7 +28,7 @@ class UserClass:
 
     @classmethod
     def named(cls, spec: Spec, flag: str) -> "UserClass":
-        arguments = {"class_path": spec} if isinstance(spec, str) else dict(spec)
+        arguments: dict[str, Any] = {"class_path": spec} if isinstance(spec, str) else dict(spec)
         path = arguments.pop("class_path", None)
         if not isinstance(path, str) or not re.fullmatch(r"\w+(\.\w+)*[.:]\w+", path):
             raise ValueError(f"{flag} takes a class path, such as my_file.MyClass, not {path!r}.")

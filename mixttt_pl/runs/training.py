@@ -118,7 +118,7 @@ def prepare(
     if donor is not None:
         start_from(network, donor.network)
     given = donor.network if donor else network.encoder if pretrained else None
-    return Training(network, data, given and checkpoint.fingerprint(given))
+    return Training(network, data, None if given is None else checkpoint.fingerprint(given))
 
 
 def as_released(identity: Identity, flags: dict[str, Any]) -> Identity:
