@@ -5,10 +5,12 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from mixttt_pl import load
 from mixttt_pl.models import checkpoint
+from mixttt_pl.models.export import write_weights
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (41, 58, 3), np.uint8))
 VIT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8, "image_size": 16}
@@ -51,6 +53,13 @@ def test_a_checkpoint_rebuilds_it_from_plain_settings_alone():
     }
     torch.save(content, "ours.ckpt")
     assert_close(load("ours.ckpt")(images), network(images))
+
+
+def test_exported_weights_have_the_keys_of_the_folders_file():
+    saved(transformers.ViTImageProcessor(size={"height": 16, "width": 16}))
+    checkpoint.save(load("folder"), Path("ours.ckpt"))
+    write_weights(load("ours.ckpt"), None, Path("out.safetensors"))
+    assert_close(load_file("out.safetensors"), load_file("folder/model.safetensors"))
 
 
 def test_refuses_a_model_without_a_classifier():
