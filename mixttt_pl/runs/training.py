@@ -1,6 +1,5 @@
 """What `fit` trains, and what tells one fit from another."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -24,9 +23,9 @@ from mixttt_pl.models.tensors import read_tensors
 from mixttt_pl.models.transfer import start_from
 from mixttt_pl.modules.recipe import Recipe
 from mixttt_pl.presets import find_checkpoint
-from mixttt_pl.runs.folder import CLAIM, FORMAT_VERSION, read_json
+from mixttt_pl.runs.folder import CLAIM, FORMAT_VERSION, Identity, read_json
+from mixttt_pl.runs.identity import array_digest, digest
 
-Identity = dict[str, Any]
 # The Trainer flags that change the weights. Others, such as max_time, may differ when a run resumes.
 LENGTH = ("max_epochs", "max_steps")
 DECISIVE = (
@@ -54,7 +53,7 @@ DECISIVE_CALLBACKS = (
 
 @dataclass(frozen=True)
 class Training:
-    """A network as training starts, and its data. `start` is the fingerprint of the weights that it was given."""
+    """A network as training starts, and its data. `start` is a hash of the weights that it was given."""
 
     network: Network
     data: SourceData
@@ -80,7 +79,7 @@ class Training:
             "data": {
                 "batch_size": self.data.options.batch_size,
                 "sha256": training.digest(),
-                "labels": hashlib.sha256(training.labels.tobytes()).hexdigest(),
+                "labels": array_digest(training.labels),
             },
         }
         return json.loads(json.dumps(identity, default=str))
@@ -117,8 +116,8 @@ def prepare(
     network.layout = None
     if donor is not None:
         start_from(network, donor.network)
-    given = donor.network if donor else network.encoder if pretrained else None
-    return Training(network, data, None if given is None else checkpoint.fingerprint(given))
+        return Training(network, data, digest([checkpoint.fingerprint(donor.network), donor.classes]))
+    return Training(network, data, checkpoint.fingerprint(network.encoder) if pretrained else None)
 
 
 def as_released(identity: Identity, flags: dict[str, Any]) -> Identity:
