@@ -24,6 +24,7 @@ __all__ = [  # noqa: F405
     "adapt",
     "add_head",
     "load",
+    "summarise",
 ]
 
 

@@ -11,3 +11,4 @@ from mixttt_pl.heads import add_head
 from mixttt_pl.models.checkpoint import load
 from mixttt_pl.models.network import Network
 from mixttt_pl.modules.classifier import AdaptiveClassifier
+from mixttt_pl.summaries import summarise

@@ -7,7 +7,7 @@ from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 
-import mixttt_pl.adaptation.rivals  # noqa: F401  Presets name these classes.
+from mixttt_pl.adaptation import align, rivals  # noqa: F401  Presets name their classes.
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.presets import find_config, read_yaml
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from mixttt_pl.adaptation.align.plan import plan
+from mixttt_pl.adaptation.health import Health, assess
 from mixttt_pl.adaptation.inputs import check_count, check_images, checked_indices
 from mixttt_pl.adaptation.memory import keep_freed_memory
 from mixttt_pl.adaptation.method import Method
@@ -18,8 +20,11 @@ from mixttt_pl.adaptation.objectives.base import full_precision
 from mixttt_pl.adaptation.precision import PRECISIONS, ambient_dtype, check_precision
 from mixttt_pl.adaptation.schedule import Schedule
 from mixttt_pl.adaptation.source import Images, LazyImages, Source
+from mixttt_pl.adaptation.stages.base import overrides
 from mixttt_pl.adaptation.state import State
+from mixttt_pl.adaptation.static import Record, freeze
 from mixttt_pl.adaptation.step import Context, Step
+from mixttt_pl.adaptation.summary import Summary
 from mixttt_pl.adaptation.trace import Trace
 
 Indices = Sequence[int] | Tensor | None
@@ -33,6 +38,7 @@ class Loop:
         model: Maps N x C x H x W images in [0, 1] to logits. The copy stays on the device that it is on now.
         method: What to do.
         source: Unlabelled training images, as a float or uint8 tensor or a Dataset, for the methods that use them.
+        summary: Their statistics, which serve align and auto in their place.
         seed: Keys the randomness, together with each image's index.
         precision: 32-true, bf16-mixed or 16-mixed. By default the caller's autocast, or else the model's own type.
     """
@@ -44,6 +50,7 @@ class Loop:
         method: Method,
         *,
         source: Images | LazyImages | None = None,
+        summary: Summary | None = None,
         seed: int = 0,
         precision: str | None = None,
     ) -> None:
@@ -52,7 +59,7 @@ class Loop:
             check_precision(precision)
         self.method, self.seed, self._precision = method, seed, precision
         self._model = PrivateModel(model)
-        self._source = Source(self._model, source, method.pool_size, seed)
+        self._source = Source(self._model, source, summary, method.pool_size, seed)
         self._state = State(self._model, method)
         self._check_method()
         self._context = Context(self._model, self._state, self._source, seed, Trace())
@@ -66,6 +73,11 @@ class Loop:
         """What happened in the latest call."""
         return self._context.trace
 
+    @property
+    def plan(self) -> str | None:
+        """For align and auto, a sentence on what they use, given this model and this source."""
+        return plan(self._context)
+
     def __call__(self, images: Tensor, indices: Indices = None) -> Tensor:
         """Adapts, and gives N x classes logits in at least float32. `indices` default to a running count.
 
@@ -75,6 +87,7 @@ class Loop:
             self._warn_of_a_small_batch(len(own))
             logits = self._schedule.logits(own, checked_indices(indices, self._state.count, len(own)))
             logits = self._finite(logits, own).to(images.device)
+            self._state.recent.add(own, logits)
             self._state.count += len(own)
             return logits
 
@@ -91,9 +104,41 @@ class Loop:
 
     def mixed(self, images: Tensor) -> Tensor:
         """The images as a first step would mix them."""
-        with self._working(images) as own:
+        with self._working(images, keep_trace=True) as own:
             indices = list(range(len(own)))
             return Step(self._context, own, indices).mixer(0, indices)(own).to(images.device)
+
+    def preview(self, images: Tensor) -> dict[str, Tensor]:
+        """The images as the method would now have them `filtered` and `mixed`, where it does either."""
+        found = {"mixed": self.mixed(images)} if self.method.mixup else {}
+        with self._working(images, keep_trace=True) as own:
+            if any(overrides(stage, "filter_input") for stage in self._state.stages):
+                found["filtered"] = Step(self._context, own, list(range(len(own)))).filtered.to(images.device)
+        return found
+
+    def health(self, images: Tensor | None = None, predictions: Tensor | None = None) -> Health:
+        """Without labels: is there a shift, is the stream ordered, and does adapting help?
+
+        It judges the latest images, up to 512; or these, in the order of their arrival, with their predicted classes.
+        That takes about five passes over them.
+        """
+        if (images is None) != (predictions is None) or (images is not None and predictions.shape != images.shape[:1]):  # type: ignore[union-attr]
+            raise ValueError("Give both the images and one predicted class for each, or neither.")
+        with self._lock:
+            if images is None or predictions is None:
+                if (latest := self._state.recent.latest(self._model.dtype)) is None:
+                    return Health()
+                images, predictions = latest
+            with self._working(images, keep_trace=True) as own:
+                return assess(self._context, own, predictions.to(own.device))
+
+    def frozen(self) -> Record:
+        """What a static model needs of the stream so far, as tensors and plain values; or why there is none."""
+        with self._lock:
+            if (latest := self._state.recent.latest(self._model.dtype)) is None:
+                return freeze(self._context, None)
+            with self._working(latest[0], keep_trace=True) as own:
+                return freeze(self._context, own)
 
     def next_epoch(self, images: Tensor, indices: Indices = None) -> bool:
         """Takes one of the passes that an offline call with these arguments would take. False if none is left."""
@@ -127,7 +172,7 @@ class Loop:
             self._state.load_state_dict(state)
 
     @contextmanager
-    def _working(self, images: Tensor) -> Iterator[Tensor]:
+    def _working(self, images: Tensor, keep_trace: bool = False) -> Iterator[Tensor]:
         """Leaves the caller's gradient and autocast modes, and yields checked images that autograd can use."""
         model = self._model
         architecture = getattr(model.module, "architecture", None)
@@ -135,7 +180,7 @@ class Loop:
         ambient = ambient_dtype(model.device)
         with self._lock, torch.inference_mode(False), torch.no_grad(), full_precision(model.source_weights):
             model.low_precision = ambient if self._precision is None else PRECISIONS[self._precision]
-            self._context.trace, self._context.diagnose = Trace(), self.diagnose
+            self._context.trace, self._context.diagnose = self.trace if keep_trace else Trace(), self.diagnose
             own = images.detach().to(model.device, model.dtype, copy=True).contiguous()
             self._source.shape = own.shape[1:]
             if self._pooled and (pool := self._source.pool) is not None:
@@ -150,7 +195,7 @@ class Loop:
         method = self.method
         if method.needs_source and not self._source.has_images:
             raise ValueError("This method needs source images: pass some of the training images as `source`.")
-        self._pooled = method.needs_source or method.guard
+        self._pooled = method.uses_source or method.guard
         if self._pooled:
             self._source.pool  # noqa: B018  Bad source images are refused now, not at the first call.
         if method.statistics != "source":
@@ -162,7 +207,11 @@ class Loop:
     def _prepare(self, images: Tensor) -> None:
         objective = self._state.objective
         with torch.enable_grad():
-            if objective is not None and objective.head is None and not self._model.reaches_weights(images):
+            if (
+                objective is not None
+                and not (objective.head or objective.optional)
+                and not self._model.reaches_weights(images)
+            ):
                 raise ValueError(
                     "The model's logits have no gradient with respect to the weights that adapt, so steps would do "
                     "nothing. Remove no_grad or detach from its forward, or use a method without steps, such as align."

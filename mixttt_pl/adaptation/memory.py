@@ -20,6 +20,11 @@ def keep_freed_memory() -> None:
     torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
 
 
+def step_bytes(model: PrivateModel, images: Tensor, rows: int) -> int:
+    """About what one episode's update needs, on so many rows like these images."""
+    return rows * model.inspect(images) + WEIGHT_COPIES * model.source_weights.nbytes
+
+
 class Budget:
     """Estimates a step's memory from one pass over one image, before the step is tried."""
 
@@ -44,7 +49,7 @@ class Budget:
 
     def check(self, images: Tensor) -> None:
         method, protocol = self.method, self.method.protocol
-        if not method.learns:
+        if not method.learns or (method.objective and method.objective.optional):
             return
         if protocol.unit == "image":
             count = min(self.chunk(images), len(images))
@@ -59,5 +64,4 @@ class Budget:
 
     def _episode(self, images: Tensor, count: int) -> int:
         assert self.method.objective is not None
-        activations = self.method.objective.rows(count) * self.model.inspect(images)
-        return activations + WEIGHT_COPIES * self.model.source_weights.nbytes
+        return step_bytes(self.model, images, self.method.objective.rows(count))

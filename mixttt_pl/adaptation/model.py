@@ -55,16 +55,17 @@ class PrivateModel:
         """Known after `inspect`."""
         self._normalisation = Normalisation()
         layers = dict(self.original_layout.named_modules())
+        norms = {n: layer for n, layer in layers.items() if is_batch_norm(layer) or isinstance(layer, nn.GroupNorm)}
         self.norms = [
-            NormLayer(name, layer, self._normalisation)
-            for name, layer in layers.items()
-            if (is_batch_norm(layer) or isinstance(layer, nn.GroupNorm)) and not is_scripted(layer)
+            NormLayer(name, number, layer, self._normalisation)
+            for number, (name, layer) in enumerate(norms.items())
+            if not is_scripted(layer)
         ]
         self.has_batch_norm = any(map(is_batch_norm, layers.values()))
         self._hides_batch_norm = any(is_scripted(layer) and is_batch_norm(layer) for layer in layers.values())
         self._slots = _slots(layers)
         self._linears = [layer for layer in layers.values() if isinstance(layer, nn.Linear)]
-        self._logits_key: Any = None
+        self.logits_key: Any = None
         self._linear_inputs: list[Tensor] | None = None
         self._activation_bytes: dict[torch.Size, int] = {}
         self._install_hooks()
@@ -72,6 +73,7 @@ class PrivateModel:
 
     def select(self, names: list[str]) -> None:
         """Chooses the weights that make up the vector."""
+        self._reaches_weights: bool | None = None
         self.adapted = {name: self.stored(name) for name in names}
         empty = torch.empty(0, dtype=self.dtype, device=self.device)
         self.source_weights = torch.cat([empty, *(weight.flatten() for weight in self.adapted.values())])
@@ -117,8 +119,11 @@ class PrivateModel:
 
     def reaches_weights(self, images: Tensor) -> bool:
         """Whether the logits have a gradient with respect to the adapted weights."""
-        setting = Setting(self.source_weights.clone().requires_grad_())
-        return self.run(classify, images[:1], setting=setting).requires_grad
+        if self._reaches_weights is None:
+            with torch.enable_grad():
+                setting = Setting(self.source_weights.clone().requires_grad_())
+                self._reaches_weights = self.run(classify, images[:1], setting=setting).requires_grad
+        return self._reaches_weights
 
     def run(self, function: Callable[..., Any], *inputs: Tensor | Any, setting: Setting = Setting()) -> Any:  # noqa: B008
         """`function(module, *inputs)`."""
@@ -197,8 +202,8 @@ class PrivateModel:
 
     def _read_logits(self, _: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> Tensor:
         if not self.classes:
-            self._logits_key = logits_key(output, self._linear_inputs or [])
-        return logits_of(output, self._logits_key, len(inputs[0]))
+            self.logits_key = logits_key(output, self._linear_inputs or [])
+        return logits_of(output, self.logits_key, len(inputs[0]))
 
 
 def classify(module: nn.Module, images: Tensor) -> Tensor:

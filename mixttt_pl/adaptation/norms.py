@@ -53,10 +53,26 @@ def channel_moments(values: Tensor) -> tuple[Tensor, Tensor]:
     return mean, variance
 
 
+def image_moments(values: Tensor) -> Tensor:
+    """N x 2C: each image's channel means of N x C x ... values, then their mean squares."""
+    values = precise(values) if values.ndim > 2 else precise(values)[..., None]
+    places = list(range(2, values.ndim))
+    return torch.cat([values.mean(places), values.square().mean(places)], 1)
+
+
 def apply_affine(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Maps the channels of N x C x ... values."""
     shape = (-1, values.shape[1], *[1] * (values.ndim - 2))
     return torch.addcmul(shift.to(values.dtype).view(shape), values, scale.to(values.dtype).view(shape))
+
+
+def folded(layer: Any, scale: Tensor, shift: Tensor) -> dict[str, Tensor]:
+    """The stored statistics with which a BatchNorm acts as if its input had been mapped."""
+    mean, variance, eps = layer.running_mean, layer.running_var, getattr(layer, "eps", 1e-5)
+    return {
+        "running_mean": ((mean - shift) / scale).to(mean.dtype),
+        "running_var": ((variance + eps) / scale.square() - eps).to(variance.dtype),
+    }
 
 
 @dataclass
@@ -70,7 +86,9 @@ class Normalisation:
 class NormLayer:
     """Wraps one BatchNorm or GroupNorm by hooks, so that a subclass's own `forward` still runs."""
 
-    def __init__(self, name: str, layer: Any, normalisation: Normalisation) -> None:
+    def __init__(self, name: str, number: int, layer: Any, normalisation: Normalisation) -> None:
+        self.key = str(number)
+        """What a summary knows it by, whatever wraps the model."""
         self.name, self.layer, self._normalisation = name, layer, normalisation
         self.stores_statistics = is_batch_norm(layer)
         self._can_train = self.stores_statistics and isinstance(layer, _BatchNorm)
@@ -83,14 +101,6 @@ class NormLayer:
         eps = getattr(self.layer, "eps", 1e-5)
         scale = ((self.layer.running_var + eps) / (variance + eps)).sqrt()
         return scale, self.layer.running_mean - scale * mean
-
-    def folded(self, scale: Tensor, shift: Tensor) -> dict[str, Tensor]:
-        """The stored statistics with which a BatchNorm acts as if its input had been mapped."""
-        mean, variance, eps = self.layer.running_mean, self.layer.running_var, getattr(self.layer, "eps", 1e-5)
-        return {
-            "running_mean": ((mean - shift) / scale).to(mean.dtype),
-            "running_var": ((variance + eps) / scale.square() - eps).to(variance.dtype),
-        }
 
     def _before(self, layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
         values, statistics, correction = inputs[0], self._normalisation.statistics, self._normalisation.correction
@@ -109,7 +119,7 @@ class NormLayer:
         if affine is None:
             return None
         if self._can_train and statistics == "source" and affine[0].ndim == 1 and not affine[0].requires_grad:
-            self._replace(self.folded(*affine))  # This spares a pass over the activations.
+            self._replace(folded(layer, *affine))  # This spares a pass over the activations.
             return None
         return (apply_affine(values, *affine), *inputs[1:])
 

@@ -35,7 +35,7 @@ def logits_of(output: Any, key: Any, images: int) -> Tensor:
     """N x classes logits in at least float32. A single logit z, for two classes, becomes the two columns [0, z]."""
     logits = getattr(output, "logits", output) if key is None else output[key]
     if isinstance(logits, Tensor):
-        squeezed = logits.ndim < 2 and images in (1, logits.numel())
+        squeezed = logits.ndim < 2 and (logits.numel() == images or images == 1)
         if squeezed or (logits.ndim > 2 and logits.shape[2:].numel() == 1):
             logits = logits.reshape(images, -1)
     if not isinstance(logits, Tensor) or logits.ndim != 2:

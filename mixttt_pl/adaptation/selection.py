@@ -40,7 +40,7 @@ def adapted_names(model: nn.Module, method: Method, torch_norms_only: bool = Fal
     if method.weights == "encoder+head" and head is not None:
         chosen |= set(heads[head].parameters())
     names = [name for weight, name in weights.items() if weight in chosen and weight.is_floating_point()]
-    if not (names := method.objective.select(names)):
+    if not (names := method.objective.select(names)) and not method.objective.optional:
         what = "BatchNorm, GroupNorm or LayerNorm with a scale" if method.weights == "norm" else "such weights"
         raise ValueError(
             f"Nothing to adapt with weights={method.weights} and depth={method.depth}: the model has no {what} there. "

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from mixttt_pl.adaptation.episodes import Episodes
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.adaptation.model import PrivateModel
+from mixttt_pl.adaptation.recent import Recent
 from mixttt_pl.adaptation.selection import adapted_names
 
 
@@ -29,7 +30,7 @@ class State:
         self.count = self.epoch = 0
         self.waiting: list[Tensor] = []
         """The images since a stream's last update."""
-        self.episode = Episodes(self.model, self.method)
+        self.episode, self.recent = Episodes(self.model, self.method), Recent()
         for stage in self.stages:
             stage.memory = {}
         self.restart()
@@ -50,6 +51,7 @@ class State:
             "episode": self.episode.memory,
             "memory": self.objective.memory if self.objective else {},
             "stages": {stage.name: stage.memory for stage in self.stages},
+            "recent": self.recent.memory,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -57,6 +59,7 @@ class State:
         state = state if "stages" in state else self._from_version_1(state)
         self.episode.memory = state["episode"]
         self.count, self.epoch, self.waiting = state["count"], state["epoch"], state["waiting"]
+        self.recent.memory = state.get("recent", {})
         if self.objective:
             self.objective.memory = state["memory"]
         for stage in self.stages:
@@ -68,7 +71,8 @@ class State:
         state, before = self.state_dict(), None
         if self.method.protocol.carries_state or self.method.protocol.whole_set:
             stages = {stage.name: _copy(stage.memory, stage.in_place) for stage in self.stages}
-            before = _copy(state | {"waiting": [], "stages": {}}) | {"waiting": list(self.waiting), "stages": stages}
+            before = state | {key: _copy(state[key]) for key in ("episode", "memory")}
+            before |= {"waiting": list(self.waiting), "stages": stages}
         try:
             yield
         except BaseException:

@@ -98,10 +98,10 @@ class Step:
         self.observe()
         before = self.method.predict == "before"
         staged = any(overrides(stage, hook) for stage in self._stages for hook in ("predict", "batches"))
-        logits = self._predict() if before and staged else None
+        logits = self.predict() if before and staged else None
         seen = self.learn(logits_wanted=before and not staged)
         if logits is None:
-            logits = self._predict() if seen is None else seen
+            logits = self.predict() if seen is None else seen
         return self._filter_output(logits)
 
     def observe(self) -> None:
@@ -110,7 +110,7 @@ class Step:
 
     def answer(self) -> Tensor:
         """Predicts, without an update."""
-        return self._filter_output(self._predict())
+        return self._filter_output(self.predict())
 
     def learn(self, logits_wanted: bool = False, first: int = 0) -> Tensor | None:
         """Takes the method's updates, numbered from `first`. If wanted, gives the logits from before the last."""
@@ -191,7 +191,8 @@ class Step:
         episodes.undo_statistics(statistics_before, finite)
         return loss.detach(), episodes.drift(), finite.view(-1), logits
 
-    def _predict(self) -> Tensor:
+    def predict(self) -> Tensor:
+        """The logits for the filtered images, through the stages' `predict` hooks."""
         predict: Predict = self.logits
         for stage in self._stages:
             predict = partial(stage.predict, self, inner=predict)
@@ -206,7 +207,7 @@ class Step:
         """The logits that the method would give if it stopped here, the features and the weights' drift."""
         logits, features = self.forward(self.filtered)
         staged = any(overrides(stage, "predict") for stage in self._stages)
-        return self._predict() if staged else logits, features, self._episodes.drift()
+        return self.predict() if staged else logits, features, self._episodes.drift()
 
     @cached_property
     def _correction(self) -> Correction | None:

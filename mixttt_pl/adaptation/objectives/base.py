@@ -45,6 +45,8 @@ class Objective(ABC):
     """Whether `views` and `loss` can serve many episodes at once."""
     capturable: ClassVar[bool] = False
     """Whether `loss` reads nothing from the device and changes no Python state, as a CUDA graph needs."""
+    optional: ClassVar[bool] = False
+    """Whether the method is of use without steps, so that a model that cannot take them is not refused."""
     touches_pixels: ClassVar[bool] = True
     """Whether it needs to know what a pixel's value means, as augmentations do."""
     memory: dict[str, Any]

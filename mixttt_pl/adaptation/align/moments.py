@@ -1,0 +1,200 @@
+"""Gives the inputs of BatchNorm and GroupNorm the source's means and deviations, and the logits its mean."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from mixttt_pl.adaptation.align.gate import group_share, single_share, weight_of
+from mixttt_pl.adaptation.align.order import ClassOrder
+from mixttt_pl.adaptation.align.window import ALONE, ShiftWindow, clusters, signatures
+from mixttt_pl.adaptation.inputs import check_range
+from mixttt_pl.adaptation.norms import Affine, Correction, NormLayer, image_moments
+from mixttt_pl.adaptation.recent import evenly
+from mixttt_pl.adaptation.stages.base import Predict, Stage
+from mixttt_pl.adaptation.step import Step
+from mixttt_pl.adaptation.summary import LOGITS, UNKNOWN_CLASS_SHARE, Summary
+
+if TYPE_CHECKING:
+    from mixttt_pl.adaptation.static import Frozen
+
+FIRST_LOOK = 128
+Alignment = dict[str, Any]
+"""Of one cluster: an Affine for each of its `layers` that needs one, a shift of the `logits`, and its class `skew`."""
+Gaps = dict[str, tuple[Tensor, Tensor]]
+"""By layer: the moments' difference from their reference, and their variance between images."""
+
+
+class Pass(NamedTuple):
+    layers: dict[str, Affine]
+    logit_shift: Tensor
+    logits: Tensor
+    gaps: Gaps
+
+
+@dataclass
+class MomentAlignment(Stage):
+    """Measures each cluster with the source weights, layer after layer, in the order they run.
+
+    A first pass corrects only what no mix of classes could cause, and predicts the mix. A second takes the source
+    at that mix as its reference, so that a stream of few classes is not pulled towards all of them.
+
+    Args:
+        single: The largest share of an image's own statistics, where it is corrected alone.
+    """
+
+    single: float = 0.15
+    even: float = 0.12
+    slope: float = 0.4
+    ramp: float = 0.2
+    doubt: float = 0.1
+    logit: float = 1.0
+
+    name = "moments"
+    uses_source = True
+    batchable = True
+    outlives_weights = True
+    in_place = False
+
+    def __post_init__(self) -> None:
+        check_range("moments.single", self.single, 0, 1)
+
+    def observe(self, step: Step) -> None:
+        if "groups" in step.notes:
+            self.memory["clusters"] = [self.measure(step, group.images) for group in step.notes["groups"]]
+
+    def correction(self, step: Step) -> Correction:
+        numbers, present = clusters(step)
+        if len(present) == 1 and present != [ALONE]:
+            layers = self.memory["clusters"][present[0]]["layers"]
+            return lambda norm, _: layers.get(norm.key)
+        places = torch.searchsorted(numbers.new_tensor(present), numbers)
+        return partial(self._by_image, step, present, places, (numbers == ALONE).nonzero().flatten())
+
+    def predict(self, step: Step, images: Tensor, inner: Predict) -> Tensor:
+        return inner(images) + self.logit_shift(step)
+
+    def logit_shift(self, step: Step) -> Tensor | float:
+        if "clusters" not in self.memory:
+            return 0.0
+        shifts = [alignment[LOGITS] for alignment in self.memory["clusters"]]
+        return torch.stack([*shifts, torch.zeros_like(shifts[0])])[clusters(step)[0]]
+
+    def export(self, step: Step, frozen: "Frozen") -> None:
+        window = step.stage(ShiftWindow)
+        if group := step.notes.get("whole") or (window and window.whole(step)):
+            alignment = self.measure(step, group.images)
+            frozen.corrections |= {
+                n.name: alignment["layers"][n.key] for n in step.model.norms if n.key in alignment["layers"]
+            }
+            frozen.logit_shift = alignment[LOGITS] if alignment[LOGITS].any() else None
+
+    def measure(self, step: Step, images: Tensor) -> Alignment:
+        summary, sample = step.source.summary, images[evenly(len(images), FIRST_LOOK)]
+        first = self._pass(step, sample, torch.zeros_like(summary.prior), skew=1.0, doubt=1.0)
+        mix, skew = class_mix(first.logits, summary.prior)
+        shift = unexplained(first.gaps, summary, mix, skew, len(sample))
+        weight = weight_of(step, shift)
+        if not weight:
+            return {
+                "layers": {},
+                LOGITS: torch.zeros_like(summary.prior),
+                "shift": shift,
+                "weight": 0.0,
+                "followed": 0.0,
+            }
+        order, distrust = step.stage(ClassOrder), self.even + self.slope * min(shift, 0.5)
+        if order and order.ordered:
+            (mix, skew), distrust = class_mix(order.smoothed(first.logits), summary.prior), 0.0
+        # A shift skews the predictions too, so the larger it is, the more uneven a mix must be to be believed.
+        uneven = max(float(mix.abs().sum()) / 2 - 0.4 * math.sqrt(len(mix) / len(sample)), math.sqrt(skew) - 0.15)
+        followed = min(1.0, max(0.0, (uneven - distrust) / self.ramp))
+        second = self._pass(step, images, followed * mix, followed * skew, self.doubt * followed * skew, weight)
+        return {
+            "layers": second.layers,
+            LOGITS: second.logit_shift,
+            "shift": shift,
+            "weight": weight,
+            "followed": followed,
+        }
+
+    def _pass(self, step: Step, images: Tensor, mix: Tensor, skew: float, doubt: float, weight: float = 1.0) -> Pass:
+        """Where a layer's reference can follow the `mix`, `doubt` takes the place of `skew`."""
+        summary, layers, gaps = step.source.summary, {}, {}
+
+        def compare(key: str, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            source, mean = summary.layers[key], rows.mean(0)
+            variance = source["variance"] if summary.count else rows.var(0, correction=0)
+            follows = "offsets" in source
+            reference = source["mean"] + mix @ source["offsets"] if follows else source["mean"]
+            classes = source.get("between", UNKNOWN_CLASS_SHARE * variance) * (doubt if follows else skew)
+            sampling = variance * (1 / len(rows) + 1 / (summary.count or math.inf))
+            gaps[key] = mean - reference, variance
+            return reference, mean, weight * group_share(step, mean - reference, sampling, classes)
+
+        def correct(norm: NormLayer, values: Tensor) -> Affine | None:
+            if norm.key in summary.layers and norm.key not in gaps and len(values) == len(images):
+                reference, mean, share = compare(norm.key, image_moments(values))
+                if share > 0:
+                    layers[norm.key] = _towards(reference, mean, share)
+            return layers.get(norm.key)
+
+        logits = step.logits(images, step.source_weights, correct)
+        shift = torch.zeros_like(logits[0])
+        if LOGITS in summary.layers:
+            reference, mean, share = compare(LOGITS, logits)
+            shift = self.logit * share * (reference - mean)
+        return Pass(layers, shift, logits + shift, gaps)
+
+    def _by_image(
+        self, step: Step, present: list[int], places: Tensor, alone: Tensor, norm: NormLayer, values: Tensor
+    ) -> Affine | None:
+        source = step.source.summary.layers.get(norm.key)
+        if source is None or len(values) != len(places):
+            return None
+        nothing = (
+            torch.ones_like(source["mean"][: values.shape[1]]),
+            torch.zeros_like(source["mean"][: values.shape[1]]),
+        )
+        maps = [nothing if n == ALONE else self.memory["clusters"][n]["layers"].get(norm.key, nothing) for n in present]
+        scale, shift = (torch.stack(column)[places] for column in zip(*maps, strict=True))
+        if len(alone) and step.source.summary.count:
+            own = image_moments(values.detach()[alone])
+            share = self.single * single_share(step, signatures(step)[alone])
+            scale[alone], shift[alone] = _towards(source["mean"], own, share[:, None])
+        return scale, shift
+
+
+def class_mix(logits: Tensor, prior: Tensor) -> tuple[Tensor, float]:
+    """The predicted classes' shares less the source's, and their skew.
+
+    The skew is the squared length of that difference beyond chance: 0 for the source's mix, near 1 for a single class.
+    """
+    shares = logits.softmax(1)
+    mix = shares.mean(0) - prior
+    return mix, max(0.0, float(mix.square().sum() - shares.var(0, correction=0).sum() / max(1, len(shares) - 1)))
+
+
+def unexplained(gaps: Gaps, summary: Summary, mix: Tensor, skew: float, count: int) -> float:
+    """The size of a shift: the squared difference of the moments that neither chance nor the mix of classes explains.
+
+    It is a mean over channels and layers, in units of the variance between images.
+    """
+    sizes = []
+    for key, (gap, variance) in gaps.items():
+        offsets = summary.layers[key].get("offsets")
+        rest, explained = (gap, UNKNOWN_CLASS_SHARE * skew) if offsets is None else (gap - mix @ offsets, 0)
+        sizes.append(float((rest.square() / (variance + 1e-3 * variance.median() + 1e-12)).mean()) - explained)
+    return max(0.0, sum(sizes) / max(1, len(sizes)) - 1.5 / count)
+
+
+def _towards(reference: Tensor, measured: Tensor, share: Tensor) -> Affine:
+    """Undoes a share of the difference. Both hold the channels' means, then their mean squares."""
+    (mean, square), (own_mean, own_square) = reference.chunk(2, -1), measured.chunk(2, -1)
+    variance, own_variance = (square - mean.square()).clamp(min=0), (own_square - own_mean.square()).clamp(min=0)
+    floor = 1e-3 * variance.mean() + 1e-12  # A channel that is dead on one side must not be scaled without bound.
+    scale = ((variance + floor) / (variance + share * (own_variance - variance) + floor)).sqrt()
+    return scale, mean - scale * (mean + share * (own_mean - mean))

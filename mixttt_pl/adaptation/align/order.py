@@ -1,0 +1,107 @@
+"""Uses the order of a stream that shows one class for a while, as video, bursts and sorted folders do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixttt_pl.adaptation.inputs import check_range
+from mixttt_pl.adaptation.stages.base import Stage
+from mixttt_pl.adaptation.step import Step
+
+STAYS = np.array([0, 0.5, 0.8, 0.95, 0.99, 0.998])[:, None]
+EVIDENCE_MEMORY, SWITCH_MEMORY = 0.99, 0.999
+SIGNIFICANCE = 3.5
+
+
+@dataclass
+class ClassOrder(Stage):
+    """A causal hidden Markov filter over the classes, for several chances of staying, averaged by their evidence.
+
+    It is on only while neighbouring predictions are more alike than any two: a model that predicts one class for
+    everything would look sorted too. While it is off, the logits pass unchanged.
+
+    Args:
+        correlation: The lag-1 correlation of the centred predictions from which it is on.
+        power: The likelihood is the prediction to this power, since neighbours' errors are not independent.
+    """
+
+    correlation: float = 0.15
+    power: float = 0.7
+
+    name = "order"
+    outlives_weights = True
+    in_place = False
+    touches_pixels = False
+
+    def __post_init__(self) -> None:
+        check_range("order.correlation", self.correlation, 0, 1)
+        check_range("order.power", self.power, 0.01, 2)
+
+    def filter_output(self, step: Step, logits: Tensor) -> Tensor:
+        return self.smooth(logits)
+
+    @property
+    def ordered(self) -> bool:
+        return bool(self.memory.get("on"))
+
+    def smooth(self, logits: Tensor) -> Tensor:
+        """Takes the next N x classes logits of the stream."""
+        state = {key: value.cpu().numpy() if isinstance(value, Tensor) else value for key, value in self.memory.items()}
+        smoothed = {}
+        for row, shares in enumerate(logits.softmax(1).cpu().double().numpy()):
+            if not np.isfinite(shares[0]):
+                continue
+            if self._switch(state, shares):
+                smoothed[row] = np.log(self._posterior(state, shares))
+            else:
+                state.pop("beliefs", None)
+        self.memory = {
+            key: torch.tensor(v).to(logits.dtype if logits.is_mps else torch.float64)
+            if isinstance(v, np.ndarray)
+            else v
+            for key, v in state.items()
+        }
+        if smoothed:
+            logits = logits.clone()
+            logits[list(smoothed)] = torch.from_numpy(np.stack(list(smoothed.values()))).to(logits)
+        return logits
+
+    def shows_order(self, logits: Tensor) -> bool:
+        """Whether the switch would be on after N x classes logits that are no part of the stream."""
+        state: dict[str, Any] = {}
+        return [self._switch(state, shares) for shares in logits.softmax(1).cpu().double().numpy()][-1]
+
+    def smoothed(self, logits: Tensor) -> Tensor:
+        """The filter, always on, over N x classes logits that are no part of the stream."""
+        state: dict[str, Any] = {}
+        rows = [self._posterior(state, shares) for shares in logits.softmax(1).cpu().double().numpy()]
+        return torch.from_numpy(np.log(np.stack(rows))).to(logits)
+
+    def _switch(self, state: dict[str, Any], shares: np.ndarray) -> bool:
+        if "previous" not in state:
+            state |= {"previous": shares, "total": shares, "weight": 1.0, "lag": 0.0, "own": 0.0, "squares": 0.0}
+            return False
+        usual = float(shares @ state["total"]) / state["weight"]
+        lag = float(shares @ state["previous"]) - usual
+        updates = {"total": shares, "weight": 1, "lag": lag, "own": float(shares @ shares) - usual, "squares": lag**2}
+        for key, value in updates.items():
+            state[key] = SWITCH_MEMORY * state[key] + value
+        state["previous"] = shares
+        state["on"] = state["lag"] > max(self.correlation * state["own"], SIGNIFICANCE * state["squares"] ** 0.5)
+        return state["on"]
+
+    def _posterior(self, state: dict[str, Any], shares: np.ndarray) -> np.ndarray:
+        classes = len(shares)
+        if "beliefs" not in state:
+            state |= {"beliefs": np.full((len(STAYS), classes), 1 / classes), "evidence": np.zeros(len(STAYS))}
+        likelihood = shares**self.power
+        joint = (STAYS * state["beliefs"] + (1 - STAYS) / classes) * (
+            0.98 * likelihood / likelihood.sum() + 0.02 / classes
+        )
+        fit = joint.sum(1)
+        state["beliefs"], state["evidence"] = joint / fit[:, None], EVIDENCE_MEMORY * state["evidence"] + np.log(fit)
+        weights = np.exp(state["evidence"] - state["evidence"].max())
+        return weights @ state["beliefs"] / weights.sum()

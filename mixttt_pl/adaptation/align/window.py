@@ -1,0 +1,135 @@
+"""The memory of a stream: which images show its present shifts, and when to measure them again."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mixttt_pl.adaptation.align.clusters import change_point, cluster, mahalanobis, nearest, precision
+from mixttt_pl.adaptation.inputs import check_range
+from mixttt_pl.adaptation.recent import as_bytes, evenly
+from mixttt_pl.adaptation.stages.base import Stage
+from mixttt_pl.adaptation.step import Step
+
+MOST_BYTES, MOST_IMAGES, FEWEST_IMAGES = 96_000_000, 2048, 64
+MOST_MEASURED = 512
+LONGEST_SPAN = 16384
+LATEST = 64
+ALONE = -1
+"""In place of a cluster's number, for an image that belongs to none."""
+
+
+class Group(NamedTuple):
+    """The images of one cluster, in the order of their arrival, with their whitened signatures."""
+
+    images: Tensor
+    signatures: Tensor
+
+
+@dataclass
+class ShiftWindow(Stage):
+    """Keeps an even sample of the images since the shift last changed, and sorts it into clusters by signature.
+
+    The other stages measure each cluster whenever the window has grown by half, and from 512 images when it has
+    doubled. An image far from all clusters, as those at a stream's start are, is corrected alone.
+
+    Args:
+        change: Start again when the latest signatures lie this far from the window's. See `change_point`.
+        separation: Split a cluster whose halves lie this far apart. See `cluster`.
+        outlier: An image is alone if its squared distance from the nearest cluster is this many times the usual.
+    """
+
+    change: float = 0.3
+    separation: float = 2.0
+    outlier: float = 4.0
+
+    name = "window"
+    uses_source = True
+    outlives_weights = True
+    in_place = False
+
+    def __post_init__(self) -> None:
+        for name in ("change", "separation", "outlier"):
+            check_range(f"window.{name}", getattr(self, name), 0)
+
+    def observe(self, step: Step) -> None:
+        arrivals = list(zip(as_bytes(step.images).unbind(), signatures(step).unbind(), strict=True))
+        latest = self.memory["latest"] = [*self.memory.get("latest", []), *arrivals][-max(LATEST, len(arrivals)) :]
+        if count := self._new_shift(len(arrivals)):
+            step.notes["changed"], arrivals = True, latest[-count:]
+            self.memory = {"latest": arrivals}
+        self._keep(arrivals)
+        seen, measured = self.memory["seen"], self.memory.get("measured", 0)
+        if seen >= min(measured * (1.5 if measured < 512 else 2), measured + LONGEST_SPAN // 2):
+            self._sort(step)
+
+    def clusters(self, step: Step) -> Tensor:
+        """For each of the step's images, its cluster's number or ALONE."""
+        if "centres" not in self.memory:
+            return torch.full([len(step.images)], ALONE, device=step.images.device)
+        distance, number = nearest(signatures(step), self.memory["centres"])
+        return torch.where(distance > self.outlier * self.memory["radii"][number], ALONE, number)
+
+    def whole(self, step: Step) -> Group | None:
+        """The window as one cluster."""
+        return self._group(step, list(range(len(self.memory["kept"])))) if "kept" in self.memory else None
+
+    def _new_shift(self, arrived: int) -> int | None:
+        if "precision" not in self.memory:
+            return None
+        latest = torch.stack([signature for _, signature in self.memory["latest"]])
+        if mahalanobis(latest[-32:].mean(0) - self.memory["mean"], self.memory["precision"]) < self.change / 2:
+            return None
+        overlap = (len(latest) - arrived) // self.memory["stride"]
+        earlier = [signature for _, signature in self.memory["kept"][: len(self.memory["kept"]) - overlap]]
+        return change_point(torch.stack(earlier) if earlier else latest[:0], latest, self.change)
+
+    def _keep(self, arrivals: list[tuple[Tensor, Tensor]]) -> None:
+        """Every image at first, then every second, and so on; beyond the longest span the oldest go."""
+        seen, stride, kept = (self.memory.get(key, first) for key, first in (("seen", 0), ("stride", 1), ("kept", [])))
+        room = max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_BYTES // arrivals[0][0].numel()))
+        kept = kept + [(image.clone(), signature.clone()) for image, signature in arrivals[-seen % stride :: stride]]
+        while len(kept) > room and 2 * stride * room <= LONGEST_SPAN:
+            kept, stride = kept[::2], 2 * stride
+        self.memory |= {"seen": seen + len(arrivals), "stride": stride, "kept": kept[-room:]}
+
+    def _sort(self, step: Step) -> None:
+        rows = torch.stack([signature for _, signature in self.memory["kept"]])
+        centres = cluster(rows, self.separation)
+        distance, number = nearest(rows, centres)
+        members = [(number == own).nonzero().flatten() for own in range(len(centres))]
+        radii = torch.stack([distance[own].mean() for own in members]).clamp(min=0.5)
+        self.memory |= {"centres": centres, "radii": radii, "measured": self.memory["seen"], "mean": rows.mean(0)}
+        self.memory["precision"] = precision(rows - rows.mean(0))
+        step.notes["groups"] = [self._group(step, own.tolist()) for own in members]
+
+    def _group(self, step: Step, rows: list[int]) -> Group:
+        fitting = int(step.method.memory_limit * 2**30 / 2 / max(1, step.model.inspect(step.images)))
+        chosen = [self.memory["kept"][rows[row]] for row in evenly(len(rows), max(16, min(MOST_MEASURED, fitting)))]
+        images, found = (torch.stack(column) for column in zip(*chosen, strict=True))
+        return Group(images.to(step.images.dtype) / 255, found)
+
+
+def coefficients(step: Step) -> Tensor:
+    """The spectra of the step's images."""
+    if "coefficients" not in step.notes:
+        step.notes["coefficients"] = step.source.summary.spectrum(step.images)
+    return step.notes["coefficients"]
+
+
+def signatures(step: Step) -> Tensor:
+    """The whitened signatures of the step's images."""
+    if "signatures" not in step.notes:
+        summary = step.source.summary
+        step.notes["signatures"] = summary.whitened(summary.spectrum.signatures(coefficients(step)))
+    return step.notes["signatures"]
+
+
+def clusters(step: Step) -> tuple[Tensor, list[int]]:
+    """Each image's cluster, and the different ones among them. Without a window every image is alone."""
+    if "clusters" not in step.notes:
+        window = step.stage(ShiftWindow)
+        numbers = window.clusters(step) if window else torch.full([len(step.images)], ALONE, device=step.images.device)
+        step.notes["clusters"] = numbers, numbers.unique().tolist()
+    return step.notes["clusters"]

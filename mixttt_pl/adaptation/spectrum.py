@@ -1,0 +1,71 @@
+"""Images as spectra: the transform, each image's signature, and the filter."""
+
+from functools import cached_property
+
+import torch
+from scipy.fft import dct
+from torch import Tensor, nn
+
+BANDS = 10
+POWER_FLOOR = 2e-6  # About the power of rounding to bytes.
+
+
+class Spectrum(nn.Module):
+    """The orthonormal 2-D DCT of C x H x W images along given colour axes, the rows of a C x C matrix."""
+
+    axes: Tensor
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, axes: Tensor, height: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("axes", axes)
+        for name, side in (("rows", height), ("columns", width)):
+            basis = dct(torch.eye(side, dtype=torch.float64).numpy(), norm="ortho", axis=0)
+            self.register_buffer(name, torch.from_numpy(basis).to(axes))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """N x C x H x W coefficients. Those at frequency zero hold the mean colour."""
+        return self.rows @ _along_channels(self.axes, images) @ self.columns.T
+
+    def filter(self, coefficients: Tensor, gain: Tensor, offset: Tensor) -> Tensor:
+        """The images in [0, 1] after a gain for each coefficient and an offset for each channel."""
+        planes = self.rows.T @ (coefficients * gain) @ self.columns
+        return (_along_channels(self.axes.T, planes) + offset[..., None, None]).clamp(0, 1)
+
+    def signatures(self, coefficients: Tensor) -> Tensor:
+        """N x (C x bands): the log of the mean power in each radial band of each colour axis."""
+        return (coefficients.square().flatten(2) @ self._band_means + POWER_FLOOR).log().flatten(1)
+
+    def spread(self, by_band: Tensor) -> Tensor:
+        """N x (C x bands) values as N x C x H x W, interpolated between the bands, and 0 at frequency zero."""
+        values = by_band.unflatten(1, (len(self.axes), -1)) @ self._interpolation
+        return values.unflatten(2, (len(self.rows), len(self.columns)))
+
+    @property
+    def bands(self) -> int:
+        """Tiny images have fewer than ten."""
+        return self._band_means.shape[1]
+
+    @cached_property
+    def _places(self) -> Tensor:
+        """Each frequency's place on the scale of the bands, which are narrower at low frequencies."""
+        down, across = (torch.arange(len(basis)).to(basis) / len(basis) for basis in (self.rows, self.columns))
+        return BANDS * (torch.hypot(down[:, None], across).flatten() / 1.15) ** 0.75
+
+    @cached_property
+    def _band_means(self) -> Tensor:
+        members = nn.functional.one_hot(self._places.long().clamp(max=BANDS - 1), BANDS).to(self.axes)
+        members[0] = 0
+        members = members[:, members.any(0)]
+        return members / members.sum(0)
+
+    @cached_property
+    def _interpolation(self) -> Tensor:
+        weights = torch.softmax(-2 * (self._places - (self._places @ self._band_means)[:, None]).square(), 0)
+        weights[:, 0] = 0
+        return weights
+
+
+def _along_channels(matrix: Tensor, images: Tensor) -> Tensor:
+    return (matrix @ images.flatten(2)).unflatten(2, images.shape[2:])

@@ -1,0 +1,179 @@
+"""What `align` needs to know of the source images. It holds statistics, and no image."""
+
+import hashlib
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from mixttt_pl.adaptation.model import PrivateModel, Setting, classify
+from mixttt_pl.adaptation.norms import NormLayer, image_moments
+from mixttt_pl.adaptation.pool import Pool
+from mixttt_pl.adaptation.spectrum import BANDS, Spectrum
+from mixttt_pl.files import replacing
+
+FORMAT_VERSION = 1
+LOGITS = "logits"
+FEWEST_IMAGES = 8
+IMAGES_FOR_A_CLASS = 10
+MOST_CLASS_VALUES = 4_000_000
+UNKNOWN_CLASS_SHARE = 0.5
+"""The share of the variance between images that is put down to their classes, where it cannot be measured."""
+Moments = dict[str, Tensor]
+"""Of a vector that each image has: its `mean`, its `variance` between images, the part of that which lies `between`
+classes, and where there are enough images each class's `offsets` from the mean."""
+
+
+@dataclass
+class Summary:
+    """Statistics of unlabelled source images under one model. Classes are those that the model predicts.
+
+    Args:
+        count: The images. With 0 it is a stand-in made from BatchNorm's stored statistics.
+        shape: Their channels, height and width.
+        pixels: Their colour `axes`, mean `colour` and mean `power`; the `centre`, principal `components` and their
+            `deviations` of their signatures; and the variance of the whitened signatures `between` classes.
+        layers: By the norm layer's number, the Moments of its input's channel means and mean squares; and the logits'.
+        prior: The share of each class.
+        mirror_agreement: The share of images whose mirror image gets the same class.
+        identity: What it was made with: a hash of the weights, and the preprocessing where that is known.
+        classes: The class names, where they are known.
+    """
+
+    count: int
+    shape: list[int]
+    pixels: dict[str, Tensor]
+    layers: dict[str, Moments]
+    prior: Tensor
+    mirror_agreement: float
+    identity: dict[str, Any] = field(default_factory=dict)
+    classes: list[str] | None = None
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum(self.pixels["axes"], *self.shape[1:])
+
+    def whitened(self, signatures: Tensor) -> Tensor:
+        """In units in which the source's signatures have mean 0 and deviation 1 in every direction."""
+        return (signatures - self.pixels["centre"]) @ self.pixels["components"] / self.pixels["deviations"]
+
+    def to(self, device: torch.device | str, dtype: torch.dtype) -> "Summary":
+        return self.from_dict(tree_map_only(Tensor, lambda value: value.to(device, dtype, copy=True), self._values()))
+
+    def to_dict(self) -> dict[str, Any]:
+        """As tensors and plain values."""
+        return {"format_version": FORMAT_VERSION, "kind": "summary", **self.to("cpu", torch.float32)._values()}
+
+    @classmethod
+    def from_dict(cls, content: dict[str, Any]) -> "Summary":
+        return cls(**{field.name: content[field.name] for field in fields(cls)})
+
+    def save(self, path: str | Path) -> None:
+        """Writes the file that `adapt` takes as `summary`, and the commands as --data.summary."""
+        with replacing(Path(path).expanduser()) as scratch, scratch.open("wb") as file:
+            torch.save(self.to_dict(), file)
+
+    def digest(self) -> str:
+        """A SHA-256 of the statistics."""
+        leaves = (value for value in tree_leaves(self.to_dict()) if isinstance(value, Tensor))
+        return hashlib.sha256(b"".join(value.contiguous().numpy().tobytes() for value in leaves)).hexdigest()
+
+    def _values(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@torch.no_grad()
+def measure(model: PrivateModel, pool: Pool) -> Summary:
+    """One pass over the pool, and one over the mirror images of up to 256 of them."""
+    if len(pool) < FEWEST_IMAGES:
+        raise ValueError(f"A summary needs at least {FEWEST_IMAGES} source images, and better 1,000 or more.")
+    model.inspect(pool[:1])
+    colours = torch.cat(
+        [images.flatten(2)[:, :, ::7].transpose(1, 2).flatten(0, 1)[:4096] for images in pool.batches(8)]
+    )
+    axes = torch.linalg.eigh(torch.atleast_2d(colours.double().cpu().T.cov()))[1].T.flip(0).to(colours)
+    spectrum = Spectrum(axes, *pool.images.shape[2:])
+    sums: dict[str, Counter[str]] = defaultdict(Counter)
+    signatures, probabilities, pixels = [], [], Counter[str]()
+    by_class = model.classes * IMAGES_FOR_A_CLASS <= len(pool)
+    for images in pool.batches():
+        vectors = _vectors(model, images)
+        probabilities.append(vectors[LOGITS].softmax(1))
+        by_class &= model.classes * sum(rows.shape[1] for rows in vectors.values()) <= MOST_CLASS_VALUES
+        for key, rows in vectors.items():
+            _add(sums[key], rows, probabilities[-1] if by_class else None)
+        coefficients = spectrum(images)
+        signatures.append(spectrum.signatures(coefficients))
+        pixels.update(
+            {"power": coefficients.square().sum(0) / len(pool), "colour": images.mean((2, 3)).sum(0) / len(pool)}
+        )
+    shares, signature = torch.cat(probabilities), torch.cat(signatures)
+    if not shares.isfinite().all():
+        raise ValueError("The model's logits for the source images are not finite.")
+    stride = -(-len(pool) // 256)
+    mirrored = torch.cat([model.run(classify, images.flip(3)) for images in pool[::stride].split(64)])
+    agreement = (mirrored.argmax(1) == shares[::stride].argmax(1)).float().mean().item()
+    layers = {key: _moments(found, shares.sum(0)) for key, found in sums.items() if found["count"] == len(pool)}
+    values: Any = {"axes": axes, **pixels, **_whitening(signature.mean(0), torch.atleast_2d(signature.T.cov()))}
+    summary = Summary(len(pool), list(pool.images.shape[1:]), values, layers, shares.mean(0), agreement)
+    _add(sums["signature"], summary.whitened(signature), shares if by_class else None)
+    between = _moments(sums["signature"], shares.sum(0))["between"]
+    summary.pixels["between"] = between if by_class else between / 4  # Spectra say less of the class than features.
+    return summary.to(model.device, model.dtype)
+
+
+def from_stored_statistics(model: PrivateModel, shape: torch.Size) -> Summary:
+    """The stand-in where there are no source images. Its signatures are whitened as those of most photographs are."""
+    like = {"dtype": model.dtype, "device": model.device}
+    axes = Spectrum(torch.eye(shape[0], **like), shape[0], 1).rows  # type: ignore[arg-type]
+    bands = torch.arange(Spectrum(axes, *shape[1:]).bands, **like) * BANDS / Spectrum(axes, *shape[1:]).bands  # type: ignore[call-overload]
+    covariance = torch.kron(0.5 + 0.5 * torch.eye(shape[0], **like), 0.92 ** (bands[:, None] - bands).abs())  # type: ignore[arg-type]
+    layers = {}
+    for norm in model.norms:
+        if norm.stores_statistics:
+            mean, variance = norm.layer.running_mean.to(**like), norm.layer.running_var.to(**like)
+            layers[norm.key] = {"mean": torch.cat([mean, variance + mean.square()])}
+    pixels = {"axes": axes, **_whitening(covariance.new_zeros(len(covariance)), covariance)}
+    return Summary(0, list(shape), pixels, layers, axes.new_full([model.classes], 1 / model.classes), 0.0)
+
+
+def _vectors(model: PrivateModel, images: Tensor) -> dict[str, Tensor]:
+    """A row an image, for the logits and for each norm layer that runs once, on the whole batch."""
+    seen: dict[str, list[Tensor]] = defaultdict(list)
+
+    def note(norm: NormLayer, values: Tensor) -> None:
+        seen[norm.key].append(image_moments(values))
+
+    logits = model.run(classify, images, setting=Setting(correction=note))
+    return {key: rows[0] for key, rows in seen.items() if [len(part) for part in rows] == [len(images)]} | {
+        LOGITS: logits
+    }
+
+
+def _add(sums: Any, rows: Tensor, shares: Tensor | None) -> None:
+    rows = rows.cpu().double()
+    sums.update({"count": len(rows), "sum": rows.sum(0), "squares": rows.square().sum(0)})
+    if shares is not None:
+        sums.update({"by_class": shares.cpu().double().T @ rows})
+
+
+def _moments(sums: Any, class_sizes: Tensor) -> Moments:
+    count, sizes = sums["count"], class_sizes.cpu().double()[:, None]
+    mean = sums["sum"] / count
+    variance = (sums["squares"] / count - mean.square()).clamp(min=0)
+    if "by_class" not in sums:
+        return {"mean": mean, "variance": variance, "between": UNKNOWN_CLASS_SHARE * variance}
+    offsets = (sums["by_class"] - sizes * mean) / (sizes + 1)
+    between = (sizes * offsets.square()).sum(0) / count
+    return {"mean": mean, "variance": variance, "between": between, "offsets": offsets}
+
+
+def _whitening(centre: Tensor, covariance: Tensor) -> dict[str, Tensor]:
+    variances, components = torch.linalg.eigh(covariance.cpu().double())
+    deviations = (variances.clamp(min=0) + 1e-3).sqrt()  # Grey images have no variance in colour.
+    return {"centre": centre, "components": components.to(centre), "deviations": deviations.to(centre)}
