@@ -18,14 +18,15 @@ UPRIGHT = ["--method.objective.flip=false"]  # A mirrored digit is another shape
 FEW_COPIES = [*UPRIGHT, "--method.objective.copies=8"]
 # For each training preset: the methods to run on its checkpoint, and what the tiny digits change in them.
 PLAN = {
+    "digits_contrastive": {
+        ("auto",): [],
+        ("norm", "tent", "mixtent"): ["--data.batch_size=25"],
+        ("tttpp", "mixtttpp"): [*UPRIGHT, "--method.offline_batch_size=25", "--method.lr=1e-3"],
+    },
     "digits_rotation": {
         ("ttt", "mixttt"): [*FEW_COPIES, "--method.steps=3"],
         ("ttt_online", "mixttt_online"): FEW_COPIES,
         ("spectral",): ["--method.average=1"],
-    },
-    "digits_contrastive": {
-        ("norm", "tent", "mixtent"): ["--data.batch_size=25"],
-        ("tttpp", "mixtttpp"): [*UPRIGHT, "--method.offline_batch_size=25", "--method.lr=1e-3"],
     },
 }
 
@@ -50,11 +51,12 @@ def main(args: list[str]) -> None:
             for method in methods:
                 print(f"  adapting with {method}", flush=True)
                 runs.append(out / method)
-                Evaluate(["test", f"--config={method}", f"--out={runs[-1]}", *data, *changes, *quiet], quiet=True)
-    show(compare(read_groups(runs), []), out, printed=("errors", "differences"))
+                flags = [f"--config={method}", f"--out={runs[-1]}", f"--health={str(method == 'auto').lower()}"]
+                Evaluate(["test", *flags, *data, *changes, *quiet], quiet=True)
+    show(compare(read_groups(runs), []), out, printed=("errors", "differences", "health"))
     cifar = ["--ckpt_path", "cifar10_rotation", "--data.shifts", "gaussian_noise", "--data.limit", 200]
     print("\nThese digits only show the machinery. Next, try:")
     print(f"  {command_line('--logdir', out, program='tensorboard')}")
     print(f"  {command_line('configs')}")
     print(f"  {command_line('corrupt', 'cifar10', '--download', '--corruptions', 'gaussian_noise')}")
-    print(f"  {command_line('test', '-c', 'mixttt_online', *cifar)}")
+    print(f"  {command_line('test', '-c', 'auto', *cifar)}")

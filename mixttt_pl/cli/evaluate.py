@@ -10,14 +10,14 @@ from mixttt_pl.cli.arguments import take_stage_settings
 from mixttt_pl.cli.lightning import Command
 from mixttt_pl.cli.model_flags import add_model_arguments
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.reports.tables import run_table
+from mixttt_pl.reports.tables import run_table, shift_name
 from mixttt_pl.runs.evaluate import evaluate
 from mixttt_pl.runs.folder import new_folder
 from mixttt_pl.runs.request import Request, is_stage, with_stage_settings
 from mixttt_pl.runs.run import RESULTS
 from mixttt_pl.text import printable
 
-PASSED_ON = ("data", "model", "module", "datamodule", "diagnose", "save_adapted", "continue_from")
+PASSED_ON = ("data", "model", "module", "datamodule", "health", "diagnose", "save_adapted", "continue_from")
 TROUBLES = {
     "unreadable_count": "unreadable images were left out",
     "skipped_updates": "updates were not finite, and were skipped",
@@ -38,6 +38,7 @@ class Evaluate(Command):
         add_model_arguments(parser)
         parser.add_argument("--name", type=str | None, help="The method's name in reports. By default the configs'.")
         for flag, kind, default, summary in (
+            ("--health", bool, True, "Judge without labels whether each shift is real, and whether adapting helps."),
             ("--diagnose", bool, False, "Per-sample methods: record error, drift and features by step."),
             ("--save_adapted", bool | None, None, "Write the last state to adapted.ckpt. By default, of one stream."),
             ("--continue_from", str | None, None, "Start each stream from this adapted.ckpt."),
@@ -75,6 +76,12 @@ def main(args: list[str]) -> None:
 
 def _print(results: dict[str, Any], out: Path) -> None:
     run_table(results).print()
+    if results.get("plan"):
+        print(printable(results["plan"]))
+    for shift in results["shifts"]:
+        if shift.get("health"):
+            name = shift_name(shift["name"], shift["severity"], shift["visit"])
+            print(printable(f"Health of {name}: {shift['health']['summary']}"))
     for key, trouble in TROUBLES.items():
         if results["mean"][key]:
             print(f"{results['mean'][key]} {trouble}: see {RESULTS}.")

@@ -4,6 +4,7 @@ from collections import Counter
 from statistics import fmean, stdev
 from typing import Any
 
+from mixttt_pl.adaptation.health import FEWEST_IMAGES
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts, scores_by_shift, without_clean
@@ -103,16 +104,17 @@ def cost_table(groups: list[Group]) -> Table:
 
 def health_table(groups: list[Group]) -> Table:
     """What each run could tell without labels, under its first seed."""
-    found = [
-        (group.name, shift_name(*cell.shift), health)
+    rows: list[list[Cell]] = [
+        [group.name, shift_name(*cell.shift), health["shift"] or "unknown", "yes" if health["ordered"] else "no"]
+        + [health[key] for key in ("verdict", "gain", "changed", "images")]
         for group in groups
         for cell in group.cells
         if cell.seed == group.cells[0].seed and (health := cell.entries[-1].get("health"))
+        if health["images"] >= FEWEST_IMAGES
     ]
-    keys = list(dict.fromkeys(key for *_, health in found for key in health if key != "summary"))
-    rows: list[list[Cell]] = [[name, shift, *map(health.get, keys)] for name, shift, health in found]
-    header = ["method", "shift", *(key.replace("_", " ") for key in keys)]
-    return Table("Health, without labels", header, rows, "What the adapter could tell by itself.", digits=2)
+    header = ["method", "shift", "shift seen", "ordered by class", "adapting", "evidence", "changed (%)", "images"]
+    note = "Judged on a sample of each shift. The evidence is roughly in points, and understates large effects."
+    return Table("Health, without labels", header, rows, note)
 
 
 def relative_cost(group: Group) -> float | None:

@@ -59,7 +59,7 @@ class Group:
     @property
     def unit(self) -> str | None:
         """What the method adapts to at a time, as in `Protocol.unit`. None if it does not adapt."""
-        method = self.runs[0].results.get("resolved") or self.method
+        method = self.method
         return protocol_of(method).unit if adapts(method) else None
 
     @cached_property

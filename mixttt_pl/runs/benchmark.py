@@ -103,6 +103,7 @@ class Benchmark(Settings):
         severities: From 1 to 5.
         seeds: Each keys the methods' randomness and the choice of source images.
         shuffle: Let each seed also reorder the stream, where the data would keep its order.
+        health: Judge each shift without labels, as `test` does.
         limit: Images from each shift, in place of the rows' own limits.
         against: Also compare every row with these.
     """
@@ -117,6 +118,7 @@ class Benchmark(Settings):
     severities: list[int] = field(default_factory=lambda: [5])
     seeds: list[int] = field(default_factory=lambda: [0])
     shuffle: bool = False
+    health: bool = False
     limit: int | None = None
     against: list[str] = field(default_factory=list)
 
@@ -191,10 +193,10 @@ def _config(table: Benchmark, column: Column, row: Row) -> Config:
     file = read_yaml(find_config(row.config, "methods"))
     file.pop("out", None)  # A run's config.yaml can be a row's config.
     layers: list[Config] = [
-        {"ckpt_path": None} | file,
+        {"ckpt_path": None, "health": False} | file,
         {"data": {"shifts": table.shifts, "severity": table.severities}},
         data(root=table.root, download=table.download, shuffle=table.shuffle),
-        table.given(),
+        table.given() | ({"health": True} if table.health else {}),
         data(shifts=column.shifts, severity=column.severities),
         column.given(),
         row.given() | {"method": row.method, "name": row.title} | ({"diagnose": True} if row.diagnose else {}),

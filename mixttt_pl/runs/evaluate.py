@@ -21,6 +21,7 @@ from mixttt_pl.modules.progress import ImageProgress
 from mixttt_pl.runs import board
 from mixttt_pl.runs.environment import environment
 from mixttt_pl.runs.folder import begun_on_release, claim, complete_claim
+from mixttt_pl.runs.health import health_by_shift, source_for_health
 from mixttt_pl.runs.identity import array_digest, contents, digest, file_digest, released_part
 from mixttt_pl.runs.journal import FOLDER, discard
 from mixttt_pl.runs.keeper import JournalKeeper
@@ -28,6 +29,7 @@ from mixttt_pl.runs.live import LiveBoard
 from mixttt_pl.runs.request import Command, Request
 from mixttt_pl.runs.run import ADAPTED, DIAGNOSTICS, PREDICTIONS, RESULTS, adapts, check_labels, read_results, write_run
 from mixttt_pl.runs.trainer import make_trainer
+from mixttt_pl.summaries import summary_for
 
 
 def evaluate(
@@ -56,6 +58,10 @@ class Evaluation:
         self.inputs = request.read_inputs(command, released=begun_on_release(out))
         adapted_names(self.inputs.network, method)  # Its refusals come before the data is read.
         self.partners, self.unreadable_partners = self.inputs.partners(method, seed)
+        self.source = self.partners
+        if request.health and self.partners is None and not method.uses_source:
+            self.source = source_for_health(self.inputs, method, seed)
+        self.summary = summary_for(self.inputs.network, self.inputs.options.summary, self.source is not None)
         shifts, protocol = self.inputs.shifts(seed, labelled=command != "predict"), method.protocol
         whole_streams = protocol.whole_set or protocol.carries_state
         self.data = ShiftData(shifts, self.inputs.options, seed, protocol.whole_set, whole_streams)
@@ -133,7 +139,7 @@ class Evaluation:
         """All that decides the predictions and their scores, as results.json records it."""
         request, data = self.request, self.data
         origins = {shift.origin for shift in data.shifts} - {None}
-        digests = contents(self.inputs, request.method, self.partners, data.shifts)
+        digests = contents(self.inputs, request.method, self.partners, self.summary, data.shifts)
         batches = [[span.stream, span.start, span.stop] for span in data.spans]
         digests["order"] = digest([array_digest(data.shift_of), array_digest(data.index_of), batches])
         source = self.partners is not None and {
@@ -177,6 +183,11 @@ class Evaluation:
         identity["shifts"] = {f"{s['name']} {s['severity']}": s["sha256"] for s in facts["shifts"]}
         # Each device applies a limit to its own share of the batches.
         limited = self._is_limited and [self.trainer.limit_val_batches, self.trainer.world_size]
+        judged_by = [
+            self.source is not None and array_digest(self.source.numpy()),
+            self.summary and self.summary.digest(),
+        ]
+        identity["health"] = self.request.health and digest(judged_by)
         return identity | {"limits": self._limits, "limited": limited, "diagnose": self.request.diagnose}
 
     def _is_finished(self) -> bool:
@@ -206,7 +217,8 @@ class Evaluation:
         self.adapter = Adapter(
             network,
             request.method,
-            source=self.partners,
+            source=self.source,
+            summary=self.summary,
             seed=request.seed_everything,
             precision=self.trainer.precision,
         )
@@ -220,14 +232,20 @@ class Evaluation:
         done, total = len(finished_positions(outcome)), len(self.data.done)
         if done < total and not self._is_limited:  # Lightning takes a StopIteration for the end of the data.
             raise ValueError(f"The run ended after {done} of {total} images, as if by a StopIteration in a step.")
-        if self._saves_state and "images" in outcome:
+        if "images" not in outcome:
+            raise ValueError(f"No image could be read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
+        if self._saves_state:
             if state := self.keeper.journal.state(0):
                 self.adapter.load_state_dict(state)
             self.adapter.save(out / ADAPTED)
-        ran_on = environment(self.trainer.strategy.root_device, self.trainer.world_size)
-        write_run(
-            out, outcome, self.data, self.inputs.classes, self.facts | ran_on | {"unmatched": self.data.unmatched()}
-        )
+        facts = self.facts | environment(self.trainer.strategy.root_device, self.trainer.world_size)
+        if self.request.health:
+            healths = health_by_shift(self.adapter, self.data, outcome)
+            facts["shifts"] = [
+                shift | {"health": health} for shift, health in zip(facts["shifts"], healths, strict=True)
+            ]
+        facts |= {"plan": self.adapter.plan, "unmatched": self.data.unmatched()}
+        write_run(out, outcome, self.data, self.inputs.classes, facts)
         for logger in self.trainer.loggers:
             board.log_run(logger, out, outcome, self.data.shift_of)
             logger.finalize("success")

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mixttt_pl.adaptation.description import code_digests
 from mixttt_pl.adaptation.method import Method
+from mixttt_pl.adaptation.summary import Summary
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.shifts import Shift
 from mixttt_pl.runs.folder import Identity
@@ -22,7 +23,9 @@ LOCATIONS = {"dataset", "root", "download", "images", "source", "labels", "summa
 RECORDED_APART = {"shifts", "severity", "limit", "stream", "batch_size", "holdout"}
 
 
-def contents(inputs: Inputs, method: Method, partners: Tensor | None, shifts: list[Shift]) -> dict[str, Any]:
+def contents(
+    inputs: Inputs, method: Method, partners: Tensor | None, summary: Summary | None, shifts: list[Shift]
+) -> dict[str, Any]:
     """SHA-256 digests of the inputs beside weights and pixels, and any further data option that is set."""
     options = inputs.options
     further = [field for field in fields(ShiftOptions) if field.name not in LOCATIONS | RECORDED_APART]
@@ -31,7 +34,7 @@ def contents(inputs: Inputs, method: Method, partners: Tensor | None, shifts: li
         "labels": digest([array_digest(shift.images.labels) for shift in shifts]),
         "selection": digest([[shift.name, shift.severity, array_digest(shift.indices)] for shift in shifts]),
         "source_images": None if partners is None else array_digest(partners.numpy()),
-        "summary": file_digest(options.summary),
+        "summary": summary.digest() if summary and method.uses_source else None,
         "model": inputs.model_digest,
         "code": code_digests(method),
         "data_options": {f.name: value for f in further if (value := getattr(options, f.name)) != f.default},

@@ -78,8 +78,7 @@ class LiveBoard(Callback):
             logger.log_metrics(values, self._position)
 
     def _log_grids(self, module: Any, images: Tensor) -> None:
-        shown = {"mixed": module.loop.mixed(images)} if module.loop.method.mixup else {}
-        for name, changed in shown.items():
+        for name, changed in module.loop.preview(images).items():
             grid = make_grid(torch.cat([images, changed.clamp(0, 1)]).float().cpu(), len(images))
             for board in self._boards:
                 board.add_image(f"test_images_above_{name}", grid, self._position)

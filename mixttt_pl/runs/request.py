@@ -32,6 +32,7 @@ class Request:
     seed_everything: int = 0
     trainer: dict[str, Any] = field(default_factory=dict)
     name: str = "source"
+    health: bool = True
     diagnose: bool = False
     save_adapted: bool | None = None
     continue_from: str | None = None

@@ -36,8 +36,6 @@ class Run:
 
 def write_run(folder: Path, outcome: Piece, data: ShiftData, classes: list[str], facts: dict[str, Any]) -> None:
     """Writes results.json last, so that it marks a finished run. `facts` go into it; `data` of them, shift by shift."""
-    if "images" not in outcome:
-        raise ValueError(f"No image could be read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
     images = _in_order(outcome["images"], data)
     images["label"] = torch.from_numpy(data.label_of(images["position"].numpy()))
     _write_predictions(folder / PREDICTIONS, images, data, classes)

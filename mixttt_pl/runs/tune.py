@@ -27,6 +27,7 @@ from mixttt_pl.runs.identity import contents, released_part
 from mixttt_pl.runs.request import Request
 from mixttt_pl.runs.search import Sample, Trial, run_trials, search_space
 from mixttt_pl.runs.trainer import full_precision_name, refuse_torchrun
+from mixttt_pl.summaries import summary_for
 
 FORMAT_VERSION = 1
 TUNED, TRIALS = "tuned.yaml", "trials.json"
@@ -55,6 +56,7 @@ def tune(
     inputs = request.read_inputs("validate", released=begun_on_release(out))
     space = search_space(method, search, len(inputs.classes))
     (partners, _), shifts, batch_size = inputs.partners(method, seed), inputs.shifts(seed), inputs.options.batch_size
+    source_summary = summary_for(inputs.network, inputs.options.summary, partners is not None)
     identity = {
         "method": method.describe(),
         "weights": fingerprint(inputs.network),
@@ -66,7 +68,7 @@ def tune(
         "precision": precision,
         "seed": seed,
         "preprocessing": inputs.preprocessing,
-        "contents": contents(inputs, method, partners, shifts),
+        "contents": contents(inputs, method, partners, source_summary, shifts),
     }
     with claim(out, identity, released_part):
         stored = read_json(out / TRIALS, FORMAT_VERSION)["trials"] if (out / TRIALS).exists() else []
@@ -78,7 +80,7 @@ def tune(
         network = inputs.network.to(Fabric(accelerator=accelerator, devices=1, plugins=LightningEnvironment()).device)
 
         def make_loop(method: Method) -> Loop:
-            return Loop(network, method, source=partners, seed=seed, precision=precision)
+            return Loop(network, method, source=partners, summary=source_summary, seed=seed, precision=precision)
 
         samples, seconds = list(map(_sample, shifts)), math.inf if minutes is None else 60 * minutes
         further = run_trials(method, space, make_loop, samples, batch_size, seconds, seed, list(done))

@@ -41,7 +41,7 @@ def test_configs(capsys):
 def test_demo(capsys):
     mixttt("demo", "--out", "demo", "--limit", 6)
     assert "Did it help?" in capsys.readouterr().out
-    assert all(results(Path("demo", name))["mean"]["count"] == 18 for name in ("mixttt", "mixtent", "mixtttpp"))
+    assert all(results(Path("demo", name))["mean"]["count"] == 18 for name in ("auto", "mixttt", "mixtent", "mixtttpp"))
     assert results(Path("demo/ttt"))["shifts"][0]["source_error"] < 50
     assert Path("demo/report.html").exists()
 

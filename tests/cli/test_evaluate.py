@@ -242,3 +242,29 @@ def test_a_warning_is_printed_once_as_a_sentence(own, monkeypatch):
     mixttt("benchmark", f"--methods={json.dumps(rows)}", "--shifts=[fog,contrast]", "--limit=2", "--out", RUN)
     (line,) = [line for line in printed if "BatchNorm" in line]
     assert line.startswith("Warning: BatchNorm takes") and line.count("\n") == 1
+
+
+def test_the_plan_and_each_shifts_health_are_printed_stored_and_reported(contrastive, train, capsys):
+    flags = [
+        "--ckpt_path",
+        contrastive,
+        "--data.images",
+        train,
+        "--data.source",
+        train,
+        "--data.shifts=[clean,contrast]",
+    ]
+    mixttt("predict", "-c", "auto", *flags, "--out", RUN)
+    found, printed = results(RUN), capsys.readouterr().out
+    clean, shifted = (shift["health"] for shift in found["shifts"])
+    assert (clean["shift"], clean["images"]) == ("none", 42) and shifted["shift"] not in ("none", None)
+    rows = [row for row in predictions(RUN) if row["shift"] == "contrast"]
+    changes = [row["prediction"] != row["source_prediction"] for row in rows]
+    assert shifted["changed"] == pytest.approx(100 * np.mean(changes))
+    assert found["plan"] in printed and f"Health of contrast 5: {shifted['summary']}" in printed
+    tags = EventAccumulator(str(RUN / "tensorboard")).Reload().Tags()
+    assert "test_images_above_filtered" in tags["images"] and "health_gain/contrast_5" in tags["scalars"]
+    mixttt("predict", "-c", "norm", *flags, "--trainer.logger=false", "--out", OTHER)
+    assert [shift["health"]["shift"] for shift in results(OTHER)["shifts"]] == [clean["shift"], shifted["shift"]]
+    mixttt("report", RUN, OTHER, "--out=report")
+    assert f"auto,contrast 5,{shifted['shift']}," in Path("report/health.csv").read_text()
