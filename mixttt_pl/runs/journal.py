@@ -16,6 +16,8 @@ from mixttt_pl.modules.adapted import Piece
 FORMAT_VERSION = 1
 FOLDER = "journal"
 SAVE_SECONDS = 3.0
+# Saves that take longer than this are spaced further apart, so that they stay near a tenth of the time.
+SLOW_SAVE_SECONDS = 0.3
 
 
 class Journal:
@@ -32,23 +34,25 @@ class Journal:
             stored = _read(path)
             self.pieces[stored["name"]] = stored["piece"]
         self._unsaved: list[Piece] = []
-        self._saved_at = time.monotonic()
+        self._due_at = time.monotonic() + SAVE_SECONDS
 
     @property
     def due(self) -> bool:
-        return time.monotonic() - self._saved_at >= SAVE_SECONDS
+        return time.monotonic() >= self._due_at
 
     def add(self, piece: Piece) -> None:
         self._unsaved.append(piece)
 
     def save(self, stream: int, state: dict[str, Any] | None) -> None:
+        started = time.monotonic()
         if self._unsaved:
             name, piece = uuid4().hex, joined(self._unsaved)
             if state is not None:
                 _write({"name": name, "piece": piece, "loop": state}, self.folder / f"{stream}.state")
             _write(piece, self.folder / f"{name}.piece")
             self.pieces[name], self._unsaved = piece, []
-        self._saved_at = time.monotonic()
+        ended = time.monotonic()
+        self._due_at = ended + SAVE_SECONDS * max(1, (ended - started) / SLOW_SAVE_SECONDS)
 
     def state(self, stream: int) -> dict[str, Any] | None:
         path = self.folder / f"{stream}.state"

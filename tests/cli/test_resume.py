@@ -89,6 +89,27 @@ def test_a_write_that_the_system_cuts_short_leaves_no_file(own):
     assert results(RUN)["mean"]["count"] == 15
 
 
+def test_auto_resumes_to_the_same_predictions_and_health(own, train, monkeypatch, capsys):
+    command = ["test", *own("auto"), "--data.images", train, "--data.shifts=[contrast,fog]", "--data.stream=continual"]
+    command += ["--data.batch_size=20", "--trainer.logger=false", "--out"]
+    mixttt(*command, WHOLE)
+    monkeypatch.setattr(journal, "SAVE_SECONDS", 0)
+    add, added = journal.Journal.add, []
+
+    def filling(self, piece):
+        added.append(piece)
+        if len(added) == 4:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        add(self, piece)
+
+    monkeypatch.setattr(journal.Journal, "add", filling)
+    assert "No space left" in refusal(capsys, *command, RUN)
+    mixttt(*command, RUN)
+    assert len(added) == 7 and predictions(RUN) == predictions(WHOLE)
+    resumed, whole = ([shift["health"] for shift in results(run)["shifts"]] for run in (RUN, WHOLE))
+    assert resumed == whole and whole[0]["images"] == 42
+
+
 def test_one_run_at_a_time_holds_a_folder(own, monkeypatch, capsys):
     command, messages, call = ["test", *own("tent"), "--out", RUN], [], Loop.__call__
     monkeypatch.setattr(Loop, "__call__", lambda *args: (messages.append(refusal(capsys, *command)), call(*args))[1])
