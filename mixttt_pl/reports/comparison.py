@@ -10,6 +10,7 @@ from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts, scores_by_shift, without_clean
 from mixttt_pl.reports.tables import Cell, Score, Table, shift_name, with_best
 from mixttt_pl.runs.metrics import rate
+from mixttt_pl.runs.run import adapts
 
 UNADAPTED = "no adaptation"
 
@@ -40,11 +41,14 @@ def differences_table(groups: list[Group], bases: list[Group]) -> Table:
 def errors_table(groups: list[Group]) -> Table:
     """A column for each method, and before it the unadapted model's wherever that is not on show yet."""
     columns: list[tuple[str, dict[Any, Score]]] = []
+    shown: list[tuple[str, dict[Any, Score]]] = []
     for group in groups:
-        unadapted, own = _errors(group, "source_error"), _errors(group, "error")
-        if not any(_equal(unadapted, errors) for errors in [own, *(errors for _, errors in columns)]):
-            columns.append((f"{UNADAPTED} ({group.name}'s images)" if columns else UNADAPTED, unadapted))
-        columns.append((group.name, own))
+        unadapted = _errors(group, "source_error")
+        if not any(weights == group.weights and _equal(unadapted, errors) for weights, errors in shown):
+            shown.append((group.weights, unadapted))
+            if unadapted and (group.method["average"] > 1 or adapts(group.method)):
+                columns.append((f"{UNADAPTED} (as for {group.name})" if columns else UNADAPTED, unadapted))
+        columns.append((group.name, _errors(group, "error")))
     order = {name: place for place, name in enumerate((CLEAN, *ALL))}
     shifts = {shift for _, errors in columns for shift in errors if shift != "mean"}
     names: dict[Any, str] = {s: shift_name(*s) for s in sorted(shifts, key=lambda s: (order.get(s[0], -1), s))}

@@ -11,7 +11,7 @@ from mixttt_pl.runs.run import Run
 # What to call each thing, and how to read it from a run. None means that a run has no say in it.
 FACTS: dict[str, Callable[[Run], Any]] = {
     "weights": lambda run: _short(run.results["weights"]["sha256"]),
-    "the model's code": lambda run: _short(content(run, "model")),
+    "the model's definition": lambda run: _short(content(run, "model")),
     "class names": lambda run: _short(content(run, "classes")),
     "preprocessing": lambda run: _text(run.results.get("preprocessing")),
     "precision": lambda run: run.results["precision"],

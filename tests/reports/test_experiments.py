@@ -12,7 +12,7 @@ import yaml
 from helpers import CLASSES, class_folders, mixttt, refusal, results
 from scipy import stats
 
-from mixttt_pl.reports.comparison import cost_table
+from mixttt_pl.reports.comparison import cost_table, errors_table
 from mixttt_pl.reports.figures import cost_figure
 from mixttt_pl.reports.folder import write_files
 from mixttt_pl.reports.groups import read_groups
@@ -105,6 +105,7 @@ def test_a_continued_run_another_pool_and_another_model_are_marked():
     groups = read_groups([first, variant("b", name="b", source=pools[1], continued_from="c" * 64, weights=model)])
     notes = " ".join(mismatches(groups))
     assert "continued from: none for a; cccccccc for b" in notes and "differ in source images" in notes
+    assert errors_table(groups).header == ["shift", "no adaptation", "a", "no adaptation (as for b)", "b"]
     legend = cost_figure(cost_table(groups)).legends[0]
     assert [text.get_text() for text in legend.get_texts()] == ["a, on model.ckpt", "b, on other.ckpt"]
 
