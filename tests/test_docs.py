@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 import timm
-from helpers import mixttt, pictures, predictions
+import torch
+from helpers import CLASSES, mixttt, pictures, predictions, results
 
 ROOT = Path(__file__).parents[1]
 
@@ -17,21 +18,34 @@ def blocks(page, language):
 
 def test_the_guide(train, photos, monkeypatch):
     create, asked = timm.create_model, []
-    monkeypatch.setattr(
-        timm, "create_model", lambda name, pretrained, **rest: asked.append(pretrained) or create(name, **rest)
-    )
+
+    def small(name, pretrained=False, **rest):
+        asked.append(pretrained)
+        return create("test_resnet", **rest)
+
+    def tiny(text):
+        return text.replace("224", "16")
+
+    monkeypatch.setattr(timm, "create_model", small)
+    torch.save(small("resnet18", num_classes=3).state_dict(), "weights.pth")
     shutil.copytree(train, "train_photos")
-    shutil.copytree(photos, "test_photos")
     shutil.copytree(photos / "red", "new_photos")
-    for line in "".join(blocks("docs/guide.md", "sh")).replace("\\\n", "").splitlines():
-        words = ["16" if word == "128" else word for word in shlex.split(line)[1:]]
-        mixttt(*words, *{"fit": ["--trainer.max_epochs=1"], "corrupt": ["--workers=1"]}.get(words[0], []))
+    for domain in ("night", "rain"):
+        shutil.copytree(photos, Path("domains", domain))
+    Path("labels.csv").write_text("".join(f"{number}.png,red\n" for number in range(5)))
+    Path("model.yaml").write_text(tiny(blocks("docs/guide.md", "yaml")[0]))
+    for line in tiny("".join(blocks("docs/guide.md", "sh"))).replace("\\\n", "").splitlines():
+        words = shlex.split(line)[1:]
+        mixttt(*words, *(["--trainer.max_epochs=1"] if words[0] == "fit" else []))
     assert asked.count(True) == 1
-    assert len(predictions(Path("runs/new"))) == 5 and len(predictions(Path("runs/mixttt"))) == 15
-    assert "spectral_online" in Path("runs/report/report.html").read_text()
-    names = {}
-    exec(blocks("docs/guide.md", "python")[0].replace("64", "16"), names)
-    assert names["logits"].shape == (4, 2)
+    assert [len(predictions(Path("runs", run))) for run in ("new", "summary", "fitted", "mixttt")] == [5, 5, 5, 4]
+    assert predictions(Path("runs/summary"))[0]["prediction_name"] in CLASSES
+    assert [shift["name"] for shift in results(Path("runs/auto"))["shifts"]] == ["night", "rain"]
+    assert "tent" in Path("runs/report/report.html").read_text()
+    for code, shape in zip(blocks("docs/guide.md", "python"), [(5, 3), (4, 2)], strict=True):
+        names = {}
+        exec(tiny(code), names)
+        assert names["logits"].shape == shape
 
 
 def test_links_lead_somewhere():

@@ -25,6 +25,8 @@ COMMANDS = {
     "tune": ("tune", "choose a method's settings without test labels"),
     "benchmark": ("benchmark", "run methods x shifts x severities x seeds"),
     "report": ("report", "compare runs in a page and in tables"),
+    "summarise": ("summarise", "write a small file that stands in for the source images"),
+    "export": ("export", "write a run's last state as a static model"),
     "import": ("importing", "convert a checkpoint of the TTT or TTT++ release"),
 }
 ALLOCATION_FAILURES = ("can't allocate memory", "out of memory", "bad_alloc")

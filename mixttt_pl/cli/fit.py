@@ -111,7 +111,8 @@ class Fit(Command):
         unfinished = {"unfinished": True} if stopped_early(self.trainer) else {}
         if self.trainer.is_global_zero:
             check_converging(network, self.trainer.current_epoch - 1)
-            checkpoint.save(network, out / FINAL, **data.record(), **unfinished)
+            summary = training.summary(self.trainer.strategy.root_device)
+            checkpoint.save(network, out / FINAL, **data.record(), **unfinished, summary=summary)
             self._log_settings(config)
 
     def _log_settings(self, config: dict[str, Any]) -> None:

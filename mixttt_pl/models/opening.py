@@ -139,7 +139,7 @@ def _name_classes(opened: Opened, options: ModelOptions, source_classes: Callabl
     if options.classes is not None:
         opened.rename(options.applied_to(opened.architecture).classes or [], "--model.classes")
     elif len(folders := source_classes()) == count:
-        opened.rename(folders, "the folders of --data.source")
+        opened.rename(folders, "the source data")
     elif len(opened.classes) == 1 or opened.classes == numbered(count):
         opened.rename(numbered(count), None)
         if folders:

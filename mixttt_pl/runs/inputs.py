@@ -20,6 +20,7 @@ from mixttt_pl.models.options import UNSET, ModelOptions
 from mixttt_pl.models.pretrained import is_pretrained
 from mixttt_pl.models.user_code import Spec, UserClass
 from mixttt_pl.presets import shipped_checkpoints
+from mixttt_pl.summaries import read_summary
 
 UNNAMED = "Your weights have no class names: give the training folder as --data.source, or list --model.classes."
 log = logging.getLogger(__name__)
@@ -59,17 +60,18 @@ class Inputs:
             stage = "validate" if held_out else "test" if labelled else "predict"
             self._data, fed = _read_datamodule(datamodule, options, stage, model)
             options, model = self._data.options, replace(model, mean=None, std=None)
-        names = (self._data and self._data.classes) or []
+        self.summary = read_summary(options.summary) if options.summary else None
+        names = (self.summary and self.summary.classes) or (self._data and self._data.classes) or []
         self._model = open_model(
             checkpoint, model, module, lambda: source_classes(options) or names, released_preprocessing, fed
         )
         self.network, self.record, self.options = self._model.network, self._model.record, options
-        self._all_classes, self._resizing = self._model.classes, self._model.architecture.preprocessing
+        self.all_classes, self._resizing = self._model.classes, self._model.architecture.preprocessing
         self.size = self._model.architecture.image_size
         if self._data is not None:
             self._check_loader(self._data, checkpoint)
         elif options.dataset or not (options.source if held_out else options.images):
-            self.options = with_dataset(options, self._all_classes, self._resizing)
+            self.options = with_dataset(options, self.all_classes, self._resizing)
         if held_out and self._data is None and self.network.split is None and not is_pretrained(checkpoint):
             log.warning(
                 "%s does not record which images it was trained on, so some of those scored here may be among them. "
@@ -78,11 +80,12 @@ class Inputs:
             )
         self._found: dict[tuple[int, bool], list[Shift]] = {}
         if options.class_subset:
-            _, kept = restrict(self._find_shifts(0, labelled), self._all_classes, options.class_subset)
+            _, kept = restrict(self._find_shifts(0, labelled), self.all_classes, options.class_subset)
             self._model.restrict(kept or [])
 
     @property
     def classes(self) -> list[str]:
+        """Those of the logits: `all_classes`, or a subset of them."""
         return self._model.classes
 
     @property
@@ -124,7 +127,7 @@ class Inputs:
 
     def shifts(self, seed: int, labelled: bool = True) -> list[Shift]:
         """Their labels index `classes`."""
-        return restrict(self._find_shifts(seed, labelled), self._all_classes, self.options.class_subset)[0]
+        return restrict(self._find_shifts(seed, labelled), self.all_classes, self.options.class_subset)[0]
 
     def _find_shifts(self, seed: int, labelled: bool) -> list[Shift]:
         if (seed, labelled) not in self._found:
@@ -138,13 +141,13 @@ class Inputs:
 
     def _read_shifts(self, seed: int, labelled: bool) -> list[Shift]:
         if self._data is not None:
-            return self._data.shifts(self._all_classes, seed, labelled)
+            return self._data.shifts(self.all_classes, seed, labelled)
         if not self.held_out:
-            return shifts_to_test(self.options, self._all_classes, self._resizing, seed, labelled)
+            return shifts_to_test(self.options, self.all_classes, self._resizing, seed, labelled)
         _, images = split_source(self.options, self._resizing, True, self.record, to_score=True)
         if not len(images):
             raise ValueError("No training images are held out: set --data.holdout, for `fit` too.")
-        images = match_labels(images, self._all_classes) if self.options.source else images
+        images = match_labels(images, self.all_classes) if self.options.source else images
         return shifts_of(images, self.options, seed)
 
     def _check_loader(self, data: ModuleData, checkpoint: str) -> None:

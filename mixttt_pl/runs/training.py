@@ -1,13 +1,18 @@
 """What `fit` trains, and what tells one fit from another."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Trainer
 from lightning.pytorch import callbacks
 
+from mixttt_pl.adaptation.copying import copy_model
+from mixttt_pl.adaptation.pool import MAX_POOL_BYTES
+from mixttt_pl.adaptation.summary import FEWEST_IMAGES
 from mixttt_pl.data.digits import SIZE as DIGIT_SIZE
 from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.source import SourceData, source_classes
@@ -25,6 +30,7 @@ from mixttt_pl.modules.recipe import Recipe
 from mixttt_pl.presets import find_checkpoint
 from mixttt_pl.runs.folder import CLAIM, FORMAT_VERSION, Identity, read_json
 from mixttt_pl.runs.identity import array_digest, digest
+from mixttt_pl.summaries import IMAGES, summarise
 
 # The Trainer flags that change the weights. Others, such as max_time, may differ when a run resumes.
 LENGTH = ("max_epochs", "max_steps")
@@ -63,6 +69,15 @@ class Training:
     def architecture(self) -> Architecture:
         assert self.network.architecture is not None
         return self.network.architecture
+
+    def summary(self, device: torch.device) -> dict[str, Any] | None:
+        """Of the training images under the network as it is now, in plain form. None if they are too few."""
+        images = self.data.training
+        if len(images) < FEWEST_IMAGES:
+            return None
+        count = min(IMAGES, MAX_POOL_BYTES // math.prod(self.architecture.preprocessing.shape))
+        network = copy_model(self.network).to(device, torch.float32)
+        return summarise(network, images, count=count).to_dict()
 
     def identity(self, recipe: Recipe, flags: dict[str, Any], trainer: Trainer) -> Identity:
         """All that decides the weights, by content. `flags` are those that the Trainer was made from."""

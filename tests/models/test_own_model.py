@@ -42,7 +42,7 @@ def test_a_class_with_init_arguments_and_the_source_folders_names(mine, train, p
     flags += ["--data.images", photos, "--out", RUN]
     assert "--model.classes" in refusal(capsys, *flags)
     mixttt(*flags, "--data.source", train)
-    assert "named by the folders of --data.source" in capsys.readouterr().out
+    assert "named by the source data" in capsys.readouterr().out
     confidence, prediction = net(read(photos)[0]).softmax(1).max(1)
     assert [row["prediction_name"] for row in predictions(RUN)] == [CLASSES[number] for number in prediction]
     assert confidences(RUN) == pytest.approx(confidence.tolist(), abs=1e-5)
@@ -71,3 +71,37 @@ def test_a_lightning_module_gets_what_its_data_module_gives(mine, photos, hidden
     assert predictions(RUN)[0]["label_name"] == "blue"
     if hidden:
         assert "--model.mean" in refusal(capsys, "test", "-c", "memo", *flags)
+
+
+@pytest.fixture
+def mine_on_photos(mine, train, photos):
+    torch.save({"model": trained(mine.Net(4), *read(train)).state_dict()}, "weights.pth")
+    model = ["--ckpt_path=weights.pth", "--module=my_nets.Net", "--module.width=4", "--model.image_size=12"]
+    return [*model, "--data.images", photos]
+
+
+def test_an_export_keeps_the_streams_statistics(mine, mine_on_photos, photos, capsys):
+    mixttt("predict", "-c", "norm", *mine_on_photos, "--out", RUN)
+    assert "--module" in refusal(capsys, "export", RUN, "--out=static.pt2")
+    for name in ("static.pt2", "static.pth"):
+        mixttt("export", RUN, "--module=my_nets.Net", "--out", name)
+    net, images = mine.Net(4).eval(), read(photos)[0]
+    net.load_state_dict(torch.load("static.pth")["model"])
+    for static in (net, torch.export.load("static.pt2").module()):
+        assert static(images).softmax(1).amax(1).tolist() == pytest.approx(confidences(RUN), abs=2e-3)
+    assert "exists already" in refusal(capsys, "export", RUN, "--module=my_nets.Net", "--out=weights.pth")
+
+
+def test_a_per_image_method_has_nothing_to_export(mine_on_photos, capsys):
+    mixttt("predict", "-c", "memo", *mine_on_photos, "--data.limit=1", "--out", RUN)
+    assert "each image alone" in refusal(capsys, "export", RUN, "--module=my_nets.Net", "--out=static.pt2")
+
+
+def test_a_summary_stands_in_for_the_source_and_is_refused_for_other_preprocessing(mine_on_photos, train, capsys):
+    mixttt("summarise", *mine_on_photos, "--data.source", train, "--out=source.summary")
+    mixttt("test", "-c", "align", *mine_on_photos, "--data.source", train, "--out=with_images")
+    flags = ["test", "-c", "align", *mine_on_photos, "--data.summary=source.summary"]
+    mixttt(*flags, "--out", RUN)
+    assert confidences(RUN) == pytest.approx(confidences(Path("with_images")), abs=1e-4)
+    assert "summary" in refusal(capsys, *flags, "--model.mean=0.5")
+    assert "no summary" in refusal(capsys, "summarise", *mine_on_photos, "--data.source", train, "--out=weights.pth")

@@ -1,0 +1,57 @@
+"""`mixttt summarise`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import LightningEnvironment
+
+from mixttt_pl.adaptation.inputs import check_count
+from mixttt_pl.cli.arguments import resolve_configs
+from mixttt_pl.cli.lightning import Parser, lightning_for_people
+from mixttt_pl.cli.model_flags import add_model_arguments
+from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.runs.inputs import Inputs
+from mixttt_pl.summaries import IMAGES, read_summary, summarise
+from mixttt_pl.text import printable
+
+
+def main(args: list[str]) -> None:
+    args, _ = resolve_configs(args, "methods")
+    parser = _parser()
+    options = parser.instantiate(parser.parse_args(args[1:]))
+    out, data = Path(options.out).expanduser(), options.data
+    count = data.limit or IMAGES
+    check_count("--seed_everything", options.seed_everything, 0)
+    if out.exists():
+        try:
+            read_summary(out)
+        except (ValueError, OSError) as error:
+            raise ValueError(f"{out} exists, and is no summary. Choose another --out.") from error
+    if data.class_subset and data.source and not (data.images or options.datamodule):
+        raise ValueError("A summary for --data.class_subset needs the test images too: give --data.images.")
+    # Inputs takes a built-in data set where no folder of test images is named.
+    data = replace(data, images=None if options.datamodule else data.images or data.source, summary=None)
+    labelled = data.class_subset is True
+    inputs = Inputs(
+        options.ckpt_path, data, False, options.model, options.module, options.datamodule, labelled=labelled
+    )
+    print(printable(inputs.describe()))
+    images, _ = inputs.source_images(count, options.seed_everything)
+    with lightning_for_people():
+        device = Fabric(accelerator=options.trainer.accelerator, devices=1, plugins=LightningEnvironment()).device
+    summary = summarise(inputs.network.to(device), images, count=count)
+    replace(summary, classes=inputs.all_classes).save(out)
+    print(printable(f"Wrote {out}, from {len(images)} images. Give it as --data.summary in place of --data.source."))
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="mixttt summarise", description="Writes a small file that stands in for the source images.")
+    parser.add_argument("-c", "--config", action="config", help="A YAML file with these options.")
+    parser.add_argument("--ckpt_path", type=str | None, help="The weights, as for `test`.")
+    parser.add_argument("--out", type=str, required=True, help="The file to write.")
+    parser.add_argument("--seed_everything", type=int, default=0, help="Chooses the images, up to --data.limit.")
+    parser.add_argument("--trainer.accelerator", type=str, default="auto")
+    parser.add_class_arguments(ShiftOptions, "data")
+    add_model_arguments(parser)
+    return parser
