@@ -8,12 +8,15 @@ import multiprocessing
 import resource
 import statistics
 import time
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import torch
 from baselines import Adapt, peer_tent, plain_ttt
+from costs import cost_table
 from torch.utils.flop_counter import FlopCounterMode
 
 import mixttt_pl
@@ -27,6 +30,8 @@ class Case:
     method: str
     precision: str = "32-true"
     processes: int = 1
+    tuned: bool = False
+    """For a GPU: replay the updates as CUDA graphs, and make memo's views on the device."""
 
     @property
     def tent(self) -> bool:
@@ -37,8 +42,11 @@ class Case:
         if self.method in BASELINES:
             return BASELINES[self.method](network)
         equal_work = {"predict": "after"} if self.tent else {}
+        tuned = (
+            {"cuda_graph": True, **({"augmentations": "device"} if self.method == "memo" else {})} if self.tuned else {}
+        )
         return mixttt_pl.adapt(
-            network, self.method, source=torch.rand(64, 3, 32, 32), precision=self.precision, **equal_work
+            network, self.method, source=torch.rand(64, 3, 32, 32), precision=self.precision, **equal_work, **tuned
         )
 
     def images(self, wanted: int, device: str) -> int:
@@ -60,9 +68,11 @@ def serve(case: Case, options: argparse.Namespace, pipe: Any) -> None:
     torch.set_num_threads(max(1, options.cores // case.processes))
     adapt, images = case.build(options.device), torch.rand(case.images(options.images, options.device), 3, 32, 32)
     counted = images if case.tent else images[:1]
+    eager = replace(case, tuned=False).build(options.device) if case.tuned else adapt  # A graph hides its operations.
     adapt(counted if options.device == "cpu" else images)
+    eager(counted)
     with FlopCounterMode(display=False) as counter:
-        adapt(counted)
+        eager(counted)
     pipe.send(counter.get_total_flops() / len(counted))
     while pipe.recv():
         adapt(images).cpu()
@@ -116,7 +126,15 @@ def measure(cases: list[Case], options: argparse.Namespace, rates: dict[str, flo
         speed = [1000 * each, statistics.median(ratios), min(ratios), max(ratios)]
         share = round(100 * operations[case] / each / rates[case.precision])
         rows.append(
-            [case.method, case.precision, case.processes, *speed, operations[case] / 1e9, share, memory[case] >> 20]
+            [
+                case.method + ", graphs" * case.tuned,
+                case.precision,
+                case.processes,
+                *speed,
+                operations[case] / 1e9,
+                share,
+                memory[case] >> 20,
+            ]
         )
     return rows
 
@@ -127,8 +145,21 @@ def main() -> None:
     parser.add_argument("--cores", type=int, default=2)
     parser.add_argument("--images", type=int, default=2, help="in a round of mixttt; the cheap methods take more")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--tables", nargs="+", choices=["baselines", "costs"], default=["baselines", "costs"])
+    parser.add_argument("--methods", nargs="+", help="for the costs (default: all that predict in one pass)")
+    parser.add_argument("--root", type=Path, default=Path("data"), help="where CIFAR-10-C is, for the costs")
+    parser.add_argument("--precision", choices=["32-true", "bf16-mixed"], default="32-true", help="for the costs")
     options = parser.parse_args()
     torch.set_num_threads(options.cores)
+    if "baselines" in options.tables:
+        against_baselines(options)
+    if "costs" in options.tables:
+        warnings.simplefilter("ignore")
+        cost_table(options.methods, options.root, options.device, options.precision).print()
+    print(environment(torch.device(options.device), 1))
+
+
+def against_baselines(options: argparse.Namespace) -> None:
     low = ["bf16-mixed", "16-mixed"] if options.device == "cuda" else ["bf16-mixed"] * cpu_has(torch.bfloat16)
     if not low:
         print("This CPU has no bfloat16 instructions, so only float32 is timed.")
@@ -136,9 +167,20 @@ def main() -> None:
     processes, best = options.cores if options.device == "cpu" else 1, low or ["32-true"]
     per_image = [Case("plain ttt"), Case("mixttt"), *(Case("mixttt", precision) for precision in low)]
     per_image += [Case(name, p, processes) for name in ("mixttt", "mixttt_fast", "memo", "spectral") for p in best]
+    graphed = [True] * (options.device == "cuda")
+    per_image += [
+        Case(name, best[0], 1, on) for name in ("mixttt", "mixttt_fast", "memo", "spectral") for on in graphed
+    ]
     rows = measure(list(dict.fromkeys(per_image)), options, rates)
     if find_spec("torch_ttt"):
-        rows += measure([Case("torch-ttt tent"), *(Case("tent", precision) for precision in rates)], options, rates)
+        rows += measure(
+            [
+                Case("torch-ttt tent"),
+                *(Case("tent", precision, 1, on) for precision in rates for on in [False, *graphed]),
+            ],
+            options,
+            rates,
+        )
     else:
         print("To compare Tent too: pip install --no-deps torch-ttt einops")
     header = [
@@ -155,7 +197,6 @@ def main() -> None:
     ]
     Table(f"{options.rounds} rounds", header, rows, digits=2).print()
     print("Matrix products, GFLOP/s:", {precision: round(rate / 1e9) for precision, rate in rates.items()})
-    print(environment(torch.device(options.device), 1))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ class PassThrough(nn.Module):
 
     def __init__(self, name: str, child: nn.Module) -> None:
         super().__init__()
-        self.add_module(name, child)
+        self._modules[name] = child
 
     def forward(self, *inputs: Any, **keywords: Any) -> Any:
         return next(self.children())(*inputs, **keywords)

@@ -3,10 +3,11 @@ import torch
 import torch.nn.functional as F
 from helpers import pictures
 from torch.testing import assert_close
-from torchvision.transforms.v2.functional import adjust_hue
+from torchvision.transforms.v2.functional import adjust_hue, pil_to_tensor, to_pil_image
 
 from mixttt_pl.adaptation import augment
 from mixttt_pl.adaptation.draws import Draws
+from mixttt_pl.adaptation.objectives.augmix import OPERATIONS, operate, operate_on_device
 
 
 def draws():
@@ -41,3 +42,13 @@ def test_simclr_makes_a_fifth_grey_and_stays_in_range():
     views = augment.simclr(pictures(1000), draws())
     assert (views[:, 0] == views[:, 1]).flatten(1).all(1).double().mean() == pytest.approx(0.2, abs=0.04)
     assert views.min() >= 0 and views.max() <= 1
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("level", [0.1, -0.07])
+def test_augmix_on_the_device_is_pillows(name, level):
+    coarse = torch.rand(1, 3, 5, 6, generator=torch.Generator().manual_seed(0))
+    pixels = (40 + 215 * torch.nn.functional.interpolate(coarse, (40, 48), mode="bilinear")).round()
+    expected = pil_to_tensor(operate(to_pil_image(pixels[0].byte()), name, level))
+    found = operate_on_device(pixels, torch.tensor([OPERATIONS.index(name)]), torch.tensor([level]))[0]
+    assert (found - expected)[:, 4:-4, 4:-4].abs().max() <= 1 < (pixels[0] - expected).abs().max()

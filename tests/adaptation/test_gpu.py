@@ -86,3 +86,11 @@ def test_tune(rotation, train):
     flags = ["--ckpt_path", rotation, "--data.source", train, "--method.steps=2", "--trainer.accelerator=cuda"]
     mixttt("tune", "-c", "spectral", *flags, "--search", "{lr: [0.0001]}", "--out", "tuned")
     assert len(json.loads(Path("tuned/trials.json").read_text())["trials"]) == 2
+
+
+@pytest.mark.parametrize("name", ["mixttt", "mixttt_fast", "tent", "mixtent", "memo", "spectral", "spectral_online"])
+@pytest.mark.parametrize("norm", ["group", "batch"])
+def test_a_cuda_graph_equals_eager_steps(name, norm):
+    eager, graphed = (adapt(tiny(norm).cuda(), name, source=pool(), cuda_graph=on) for on in (False, True))
+    for batch in (pictures(20) / 2).split(8):
+        assert_close(graphed(batch), eager(batch), rtol=1e-6, atol=1e-6)

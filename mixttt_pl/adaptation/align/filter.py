@@ -37,7 +37,7 @@ class SpectrumFilter(Stage):
 
     strength: float = 1.0
     limit: float = 8.0
-    single: float = 0.7
+    single: float = 0.85
     radius: float = 0.5
     colour: float = 1.0
     floor: float = 5.0

@@ -60,8 +60,10 @@ class RottaTeacher(AveragedTeacher):
         super().__post_init__()
         check_range("teacher.statistics_rate", self.statistics_rate, 0, 1)
 
-    def correction(self, step: Step) -> Correction:
+    def observe(self, step: Step) -> None:
         step.model.require_statistics("rotta")
+
+    def correction(self, step: Step) -> Correction:
         return partial(self._normalise, "student", self.statistics_rate)
 
     def predict(self, step: Step, images: Tensor, inner: Predict) -> Tensor:
