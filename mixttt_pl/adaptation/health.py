@@ -104,19 +104,15 @@ def _information(logits: Tensor, ordered: bool) -> float:
 
 
 def _shift(step: Step) -> Shift | None:
-    summary, moments, spectral = step.source.summary, step.stage(MomentAlignment), step.stage(SpectrumFilter)
-    assert moments and spectral
-    if not summary.layers:
+    """The sort of shift that most images have, if a fifth of them have any."""
+    summary, moments = step.source.summary, step.stage(MomentAlignment)
+    if not summary.layers or moments is None:
         return None
     numbers, sorts = clusters(step)[0], Counter[Shift]()
-    for number, (alignment, gain) in enumerate(
-        zip(moments.memory["clusters"], spectral.memory["filters"], strict=True)
-    ):
-        if (rows := numbers == number).any() and (gain is not None or alignment["weight"] > 0.5):
-            colour = step.images[rows].mean((0, 2, 3))
-            sorts[_sort(summary, signatures(step)[rows].mean(0), colour) if summary.count else "other"] += int(
-                rows.sum()
-            )
+    for number, clearness in enumerate(moments.shifted(step)):
+        if clearness > 0.5 and (rows := numbers == number).any():
+            signature, colour = signatures(step)[rows].mean(0), step.images[rows].mean((0, 2, 3))
+            sorts[_sort(summary, signature, colour) if summary.count else "other"] += int(rows.sum())
     return sorts.most_common(1)[0][0] if sorts.total() > len(numbers) / 5 else "none"
 
 

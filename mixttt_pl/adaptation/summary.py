@@ -18,7 +18,7 @@ from mixttt_pl.adaptation.spectrum import BANDS, Spectrum
 from mixttt_pl.files import replacing
 
 FORMAT_VERSION = 1
-LOGITS = "logits"
+LOGITS, FEATURES = "logits", "features"
 FEWEST_IMAGES = 8
 IMAGES_FOR_A_CLASS = 10
 MOST_CLASS_VALUES = 4_000_000
@@ -149,10 +149,10 @@ def _vectors(model: PrivateModel, images: Tensor) -> dict[str, Tensor]:
     def note(norm: NormLayer, values: Tensor) -> None:
         seen[norm.key].append(image_moments(values))
 
-    logits = model.run(classify, images, setting=Setting(correction=note))
-    return {key: rows[0] for key, rows in seen.items() if [len(part) for part in rows] == [len(images)]} | {
-        LOGITS: logits
-    }
+    logits, features = model.run(model.with_features, images, setting=Setting(correction=note))
+    vectors = {key: rows[0] for key, rows in seen.items() if [len(part) for part in rows] == [len(images)]}
+    # Any change of a few logits looks like a mix of classes, so without such layers the features must show a shift.
+    return (vectors or {FEATURES: features}) | {LOGITS: logits}
 
 
 def _add(sums: Any, rows: Tensor, shares: Tensor | None) -> None:

@@ -1,5 +1,6 @@
 """The six published methods. stored/rivals.json holds what mariodoebler/test-time-adaptation (8b2ed63) gave for
-these cases with the same random draws: the top logit of the last four images, and the last image's first two outputs."""
+these cases with the same random draws: the top logit of the last four images, and the last image's first two outputs.
+"""
 
 import json
 from pathlib import Path

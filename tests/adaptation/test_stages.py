@@ -45,7 +45,7 @@ def test_a_stage_is_set_by_name_saved_and_reset(tmp_path):
     second.reset()
     assert_close(second(images[4:]), plain[4:] - plain[4:].mean(0) / 2, **CLOSE)
     assert setting(second.method, "running_bias.strength") == 0.5 and not hasattr(method.stages[0], "memory")
-    with pytest.raises(ValueError, match="method.stages"):
+    with pytest.raises(ValueError, match=r"method\.stages"):
         adapt(model, method).restore(tmp_path / "stream.ckpt")
     with pytest.raises(TypeError, match=r"Unknown setting running_bias\.rate.*running_bias\.strength"):
         changed(method, {"running_bias.rate": 1})

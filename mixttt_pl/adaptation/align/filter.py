@@ -1,6 +1,6 @@
 """Gives shifted images the source's spectrum: it damps noise, sharpens blur and restores contrast.
 
-Related to convolutional Monge mapping (Gnassounou et al., 2024, arXiv 2407.14303).
+The idea is that of spatio-temporal Monge alignment (arXiv 2407.14303).
 """
 
 import math
@@ -14,13 +14,13 @@ from torch import Tensor
 from mixttt_pl.adaptation.align.gate import group_share, single_share
 from mixttt_pl.adaptation.align.window import ALONE, Group, ShiftWindow, clusters, coefficients, signatures
 from mixttt_pl.adaptation.inputs import check_range
-from mixttt_pl.adaptation.spectrum import POWER_FLOOR
 from mixttt_pl.adaptation.stages.base import Stage
 from mixttt_pl.adaptation.step import Step
 
 if TYPE_CHECKING:
     from mixttt_pl.adaptation.static import Frozen
 
+FLOOR = 1e-5  # Several times the power of rounding to bytes, which is not worth amplifying.
 Filter = tuple[Tensor, Tensor]
 """A C x H x W gain for the coefficients, and an offset for each channel."""
 
@@ -32,15 +32,12 @@ class SpectrumFilter(Stage):
     Args:
         strength: The exponent of that gain.
         limit: The largest gain.
-        single: The exponent for an image alone, whose signature is moved to within one deviation of the source's.
+        single: The exponent for an image alone, whose signature is moved to within half a deviation of the source's.
     """
 
     strength: float = 1.0
     limit: float = 8.0
     single: float = 0.85
-    radius: float = 0.5
-    colour: float = 1.0
-    floor: float = 5.0
 
     name = "filter"
     uses_source = True
@@ -97,12 +94,12 @@ class SpectrumFilter(Stage):
         powers = [summary.pixels["power"].clone(), summary.spectrum(group.images).square().mean(0)]
         for power in powers:
             power[:, 0, 0] = power.flatten(1)[:, 1]  # The mean colour must not leak into its neighbours.
-        ratio = (powers[0] + self.floor * POWER_FLOOR).log() - (powers[1] + self.floor * POWER_FLOOR).log()
+        ratio = (powers[0] + FLOOR).log() - (powers[1] + FLOOR).log()
         side = 3 if min(ratio.shape[1:]) <= 64 else 5
         ratio = F.avg_pool2d(F.pad(ratio, [side // 2] * 4, "replicate"), side, 1)
         ratio[:, 0, 0] = 0
         gain = (share * self.strength * ratio / 2).clamp(max=math.log(self.limit)).exp()
-        return gain, self.colour * share * (summary.pixels["colour"] - group.images.mean((0, 2, 3)))
+        return gain, share * (summary.pixels["colour"] - group.images.mean((0, 2, 3)))
 
     def apply(self, step: Step, group: Group, found: Filter | None) -> Group:
         spectrum = step.source.summary.spectrum
@@ -110,8 +107,7 @@ class SpectrumFilter(Stage):
 
     def _alone(self, step: Step, whitened: Tensor) -> Filter:
         summary = step.source.summary
-        moved = (whitened.clamp(-self.radius, self.radius) - whitened) * single_share(step, whitened)[:, None]
+        moved = (whitened.clamp(-0.5, 0.5) - whitened) * single_share(step, whitened)[:, None]
         ratio = summary.spectrum.spread(moved * summary.pixels["deviations"] @ summary.pixels["components"].T)
-        return (self.single * ratio / 2).clamp(max=math.log(self.limit)).exp(), torch.zeros_like(
-            summary.pixels["colour"]
-        )
+        gain = (self.single * ratio / 2).clamp(max=math.log(self.limit)).exp()
+        return gain, torch.zeros_like(summary.pixels["colour"])

@@ -31,6 +31,7 @@ class ChanceGate(Stage):
     def __post_init__(self) -> None:
         check_range("gate.caution", self.caution, 0)
         check_range("gate.single", self.single, 0)
+        check_range("gate.least", self.least, 0)
 
 
 def group_share(step: Step, difference: Tensor, sampling: Tensor | float, classes: Tensor | float) -> Tensor:

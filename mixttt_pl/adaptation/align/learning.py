@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from mixttt_pl.adaptation.align.moments import MomentAlignment
-from mixttt_pl.adaptation.align.window import ALONE, clusters
+from mixttt_pl.adaptation.align.window import clusters
 from mixttt_pl.adaptation.augment import crop, each
 from mixttt_pl.adaptation.draws import Draws
 from mixttt_pl.adaptation.inputs import check_range
 from mixttt_pl.adaptation.memory import step_bytes
+from mixttt_pl.adaptation.model import PrivateModel
 from mixttt_pl.adaptation.objectives.base import Mix, Objective, Views
 from mixttt_pl.adaptation.stages.base import Predict, Stage
 from mixttt_pl.adaptation.step import Step
@@ -24,21 +25,19 @@ CHECK_EVERY = 4
 MOST_BROKEN = 0.15
 
 
+def learning_pays(model: PrivateModel) -> bool:
+    return bool(model.adapted) and not (model.norms or model.scripted)
+
+
 @dataclass
 class SelfTraining(Objective):
     """Give a cropped view the target that a stage supplies for its image."""
-
-    noise: float = 0.0
-    cropped: bool = True
 
     batchable = False
     optional = True
 
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
-        view = crop(images, rng, flip=False) if self.cropped else images
-        if self.noise:
-            view = (view + self.noise * each(rng.uniform(len(view))) * rng.normal(*view.shape)).clamp(0, 1)
-        return (mix(view),)
+        return (mix(crop(images, rng, flip=False)),)
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         images, target, weight = views
@@ -49,9 +48,10 @@ class SelfTraining(Objective):
 class SelfTeacher(Stage):
     """Makes targets of the stream's own predictions, and decides when to learn.
 
-    It learns only on images of a cluster with a clear shift. A new shift starts from the source weights. If learning
-    overturns too many predictions that the aligned model is sure of, the weights return to the source's, and it
-    stops until the shift changes.
+    It learns only where a model has neither BatchNorm nor GroupNorm: with those, aligning leaves little to gain, and
+    steps under fixed statistics are unstable. It learns only on images of a cluster with a clear shift, and a new
+    shift starts from the source weights. If learning overturns too many predictions that the aligned model is sure
+    of, the weights return to the source's, and it stops until the shift changes.
 
     Args:
         temperature: Sharpens the targets.
@@ -62,7 +62,6 @@ class SelfTeacher(Stage):
     temperature: float = 0.5
     mixing: float = 0.3
     decay: float = 0.01
-    balance: float = 1.0
 
     name = "teacher"
     uses_source = True
@@ -84,8 +83,9 @@ class SelfTeacher(Stage):
         if "changed" in step.notes:
             self.memory = {}
             return
-        weight = self._weights(step)
-        if self.memory.get("stopped") or not weight.any() or not self.can_learn(step):
+        if self.memory.get("stopped") or not self.can_learn(step):
+            return
+        if not (weight := self._weights(step)).any():
             step.weights.lerp_(step.source_weights, 10 * self.decay)
             return
         if "groups" in step.notes or sum(map(len, predicted)) != len(step.images):  # The corrections are new.
@@ -115,13 +115,13 @@ class SelfTeacher(Stage):
 
     def can_learn(self, step: Step) -> bool:
         fits = step_bytes(step.model, step.images, len(step.images)) <= step.method.memory_limit * 2**30
-        return fits and step.model.reaches_weights(step.images)
+        return fits and learning_pays(step.model) and step.model.reaches_weights(step.images)
 
     def _weights(self, step: Step) -> Tensor:
         """For each image, how clear its cluster's shift is."""
         moments, numbers = step.stage(MomentAlignment), clusters(step)[0]
-        found = [one["weight"] * bool(one["shift"]) for one in moments.memory.get("clusters", [])] if moments else []
-        return step.images.new_tensor([*found, 0])[numbers] * (numbers != ALONE)
+        shifted = moments.shifted(step) if moments else step.images.new_zeros(0)
+        return torch.cat([shifted, shifted.new_zeros(1)])[numbers]  # ALONE takes the last.
 
     def _targets(self, step: Step, logits: Tensor) -> Tensor:
         """Sharpened, after dividing by how much more often than in the source each class has been predicted."""
@@ -130,7 +130,7 @@ class SelfTeacher(Stage):
         followed = max(one["followed"] for one in moments.memory["clusters"])
         usual = self.memory["usual"] = self.memory.get("usual", prior).lerp(logits.softmax(1).mean(0), 0.1)
         floor = 0.1 / len(prior)
-        balanced = logits - self.balance * (1 - followed) * ((usual + floor) / (prior + floor)).log()
+        balanced = logits - (1 - followed) * ((usual + floor) / (prior + floor)).log()
         return (balanced / self.temperature).softmax(1)
 
     def _check(self, step: Step, logits: Tensor) -> None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from mixttt_pl.adaptation.align.classes import MIX_DOUBT, Classes, Gaps, belief_in, class_mix, unexplained
 from mixttt_pl.adaptation.align.gate import group_share, single_share, weight_of
 from mixttt_pl.adaptation.align.order import ClassOrder
 from mixttt_pl.adaptation.align.window import ALONE, ShiftWindow, clusters, signatures
@@ -16,16 +17,15 @@ from mixttt_pl.adaptation.norms import Affine, Correction, NormLayer, image_mome
 from mixttt_pl.adaptation.recent import evenly
 from mixttt_pl.adaptation.stages.base import Predict, Stage
 from mixttt_pl.adaptation.step import Step
-from mixttt_pl.adaptation.summary import LOGITS, UNKNOWN_CLASS_SHARE, Summary
+from mixttt_pl.adaptation.summary import FEATURES, LOGITS, UNKNOWN_CLASS_SHARE
 
 if TYPE_CHECKING:
     from mixttt_pl.adaptation.static import Frozen
 
 FIRST_LOOK = 128
 Alignment = dict[str, Any]
-"""Of one cluster: an Affine for each of its `layers` that needs one, a shift of the `logits`, and its class `skew`."""
-Gaps = dict[str, tuple[Tensor, Tensor]]
-"""By layer: the moments' difference from their reference, and their variance between images."""
+"""Of one cluster: an Affine for each of its `layers` that needs one; a shift of the `logits`; the `weight` that the
+gate gave its shift; and how far the reference `followed` its mix of classes. The last two are from 0 to 1."""
 
 
 class Pass(NamedTuple):
@@ -37,21 +37,16 @@ class Pass(NamedTuple):
 
 @dataclass
 class MomentAlignment(Stage):
-    """Measures each cluster with the source weights, layer after layer, in the order they run.
+    """Measures each cluster, layer after layer, in the order they run.
 
     A first pass corrects only what no mix of classes could cause, and predicts the mix. A second takes the source
     at that mix as its reference, so that a stream of few classes is not pulled towards all of them.
 
     Args:
-        single: The largest share of an image's own statistics, where it is corrected alone.
+        single: The share of an image's own statistics, where it is corrected alone.
     """
 
     single: float = 0.15
-    even: float = 0.12
-    slope: float = 0.4
-    ramp: float = 0.2
-    doubt: float = 0.1
-    logit: float = 1.0
 
     name = "moments"
     uses_source = True
@@ -83,6 +78,16 @@ class MomentAlignment(Stage):
         shifts = [alignment[LOGITS] for alignment in self.memory["clusters"]]
         return torch.stack([*shifts, torch.zeros_like(shifts[0])])[clusters(step)[0]]
 
+    def shifted(self, step: Step) -> Tensor:
+        """For each cluster, how clear its shift is, from 0 to 1. The filter may undo one before the layers see it."""
+        window, summary = step.stage(ShiftWindow), step.source.summary
+        if window is None or "clusters" not in self.memory:
+            return step.images.new_zeros(0)
+        weights = step.images.new_tensor([alignment["weight"] for alignment in self.memory["clusters"]])
+        if not summary.count:
+            return weights
+        return weights.maximum(window.memory["centres"].square().mean(1) > 0.5 + 4 * summary.pixels["between"].mean())
+
     def export(self, step: Step, frozen: "Frozen") -> None:
         window = step.stage(ShiftWindow)
         if group := step.notes.get("whole") or (window and window.whole(step)):
@@ -94,46 +99,35 @@ class MomentAlignment(Stage):
 
     def measure(self, step: Step, images: Tensor) -> Alignment:
         summary, sample = step.source.summary, images[evenly(len(images), FIRST_LOOK)]
-        first = self._pass(step, sample, torch.zeros_like(summary.prior), skew=1.0, doubt=1.0)
+        first = self._pass(step, sample, step.source_weights, Classes(torch.zeros_like(summary.prior), 1.0, 1.0))
         mix, skew = class_mix(first.logits, summary.prior)
         shift = unexplained(first.gaps, summary, mix, skew, len(sample))
-        weight = weight_of(step, shift)
-        if not weight:
-            return {
-                "layers": {},
-                LOGITS: torch.zeros_like(summary.prior),
-                "shift": shift,
-                "weight": 0.0,
-                "followed": 0.0,
-            }
-        order, distrust = step.stage(ClassOrder), self.even + self.slope * min(shift, 0.5)
-        if order and order.ordered:
-            (mix, skew), distrust = class_mix(order.smoothed(first.logits), summary.prior), 0.0
-        # A shift skews the predictions too, so the larger it is, the more uneven a mix must be to be believed.
-        uneven = max(float(mix.abs().sum()) / 2 - 0.4 * math.sqrt(len(mix) / len(sample)), math.sqrt(skew) - 0.15)
-        followed = min(1.0, max(0.0, (uneven - distrust) / self.ramp))
-        second = self._pass(step, images, followed * mix, followed * skew, self.doubt * followed * skew, weight)
-        return {
-            "layers": second.layers,
-            LOGITS: second.logit_shift,
-            "shift": shift,
-            "weight": weight,
-            "followed": followed,
-        }
+        if not (weight := weight_of(step, shift)):
+            return {"layers": {}, LOGITS: torch.zeros_like(mix), "weight": 0.0, "followed": 0.0}
+        if (order := step.stage(ClassOrder)) and order.ordered:
+            mix, skew = class_mix(order.smoothed(first.logits), summary.prior)
+        followed = belief_in(mix, skew, len(sample), None if order and order.ordered else shift)
+        classes = Classes(followed * mix, followed * skew, MIX_DOUBT * followed * skew)
+        # At a new shift, whatever has been learnt is about to be dropped.
+        second = self._pass(
+            step, images, step.source_weights if "changed" in step.notes else step.weights, classes, weight
+        )
+        return {"layers": second.layers, LOGITS: second.logit_shift, "weight": weight, "followed": followed}
 
-    def _pass(self, step: Step, images: Tensor, mix: Tensor, skew: float, doubt: float, weight: float = 1.0) -> Pass:
-        """Where a layer's reference can follow the `mix`, `doubt` takes the place of `skew`."""
+    def _pass(self, step: Step, images: Tensor, weights: Tensor, classes: Classes, weight: float = 1.0) -> Pass:
+        """Corrects each layer, by a share `weight`, before the next one is measured."""
         summary, layers, gaps = step.source.summary, {}, {}
 
         def compare(key: str, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             source, mean = summary.layers[key], rows.mean(0)
             variance = source["variance"] if summary.count else rows.var(0, correction=0)
             follows = "offsets" in source
-            reference = source["mean"] + mix @ source["offsets"] if follows else source["mean"]
-            classes = source.get("between", UNKNOWN_CLASS_SHARE * variance) * (doubt if follows else skew)
+            reference = source["mean"] + classes.mix @ source["offsets"] if follows else source["mean"]
+            between = source.get("between", UNKNOWN_CLASS_SHARE * variance)
+            by_class = between * (classes.doubt if follows else classes.skew)
             sampling = variance * (1 / len(rows) + 1 / (summary.count or math.inf))
             gaps[key] = mean - reference, variance
-            return reference, mean, weight * group_share(step, mean - reference, sampling, classes)
+            return reference, mean, weight * group_share(step, mean - reference, sampling, by_class)
 
         def correct(norm: NormLayer, values: Tensor) -> Affine | None:
             if norm.key in summary.layers and norm.key not in gaps and len(values) == len(images):
@@ -142,11 +136,13 @@ class MomentAlignment(Stage):
                     layers[norm.key] = _towards(reference, mean, share)
             return layers.get(norm.key)
 
-        logits = step.logits(images, step.source_weights, correct)
+        logits, features = step.forward(images, weights, correct)
+        if FEATURES in summary.layers:
+            compare(FEATURES, features)
         shift = torch.zeros_like(logits[0])
         if LOGITS in summary.layers:
             reference, mean, share = compare(LOGITS, logits)
-            shift = self.logit * share * (reference - mean)
+            shift = share * (reference - mean)
         return Pass(layers, shift, logits + shift, gaps)
 
     def _by_image(
@@ -155,10 +151,7 @@ class MomentAlignment(Stage):
         source = step.source.summary.layers.get(norm.key)
         if source is None or len(values) != len(places):
             return None
-        nothing = (
-            torch.ones_like(source["mean"][: values.shape[1]]),
-            torch.zeros_like(source["mean"][: values.shape[1]]),
-        )
+        nothing = source["mean"].new_ones(values.shape[1]), source["mean"].new_zeros(values.shape[1])
         maps = [nothing if n == ALONE else self.memory["clusters"][n]["layers"].get(norm.key, nothing) for n in present]
         scale, shift = (torch.stack(column)[places] for column in zip(*maps, strict=True))
         if len(alone) and step.source.summary.count:
@@ -166,29 +159,6 @@ class MomentAlignment(Stage):
             share = self.single * single_share(step, signatures(step)[alone])
             scale[alone], shift[alone] = _towards(source["mean"], own, share[:, None])
         return scale, shift
-
-
-def class_mix(logits: Tensor, prior: Tensor) -> tuple[Tensor, float]:
-    """The predicted classes' shares less the source's, and their skew.
-
-    The skew is the squared length of that difference beyond chance: 0 for the source's mix, near 1 for a single class.
-    """
-    shares = logits.softmax(1)
-    mix = shares.mean(0) - prior
-    return mix, max(0.0, float(mix.square().sum() - shares.var(0, correction=0).sum() / max(1, len(shares) - 1)))
-
-
-def unexplained(gaps: Gaps, summary: Summary, mix: Tensor, skew: float, count: int) -> float:
-    """The size of a shift: the squared difference of the moments that neither chance nor the mix of classes explains.
-
-    It is a mean over channels and layers, in units of the variance between images.
-    """
-    sizes = []
-    for key, (gap, variance) in gaps.items():
-        offsets = summary.layers[key].get("offsets")
-        rest, explained = (gap, UNKNOWN_CLASS_SHARE * skew) if offsets is None else (gap - mix @ offsets, 0)
-        sizes.append(float((rest.square() / (variance + 1e-3 * variance.median() + 1e-12)).mean()) - explained)
-    return max(0.0, sum(sizes) / max(1, len(sizes)) - 1.5 / count)
 
 
 def _towards(reference: Tensor, measured: Tensor, share: Tensor) -> Affine:

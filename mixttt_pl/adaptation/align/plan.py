@@ -1,7 +1,7 @@
 """Says what the stages of `align` and `auto` can do with what they were given."""
 
 from mixttt_pl.adaptation.align.filter import SpectrumFilter
-from mixttt_pl.adaptation.align.learning import SelfTeacher
+from mixttt_pl.adaptation.align.learning import SelfTeacher, learning_pays
 from mixttt_pl.adaptation.align.mirror import MirrorAverage
 from mixttt_pl.adaptation.align.moments import MomentAlignment
 from mixttt_pl.adaptation.align.order import ClassOrder
@@ -21,7 +21,7 @@ def plan(context: Context) -> str | None:
         "only BatchNorm's stored statistics": stored,
         "nothing of the source": True,
     }
-    learns = SelfTeacher in kinds and model.adapted and (informed or stored)
+    learns = SelfTeacher in kinds and learning_pays(model) and informed
     parts = {
         "the input filter": SpectrumFilter in kinds and informed,
         "the norm layers' statistics": MomentAlignment in kinds and (stored or (informed and model.norms)),
