@@ -60,9 +60,9 @@ def families() -> dict[str, dict[str, Build]]:
     return found
 
 
-def smallest(builders: dict[str, Build]) -> str:
+def smallest(builders: dict[str, Build]) -> tuple[float, str]:
     """By parameters. A model is abandoned as soon as it has more than the best so far."""
-    best = [float("inf"), ""]
+    best = (float("inf"), "")
     count = [0]
 
     def add(_: nn.Module, __: str, parameter: Tensor | None) -> None:
@@ -79,10 +79,10 @@ def smallest(builders: dict[str, Build]) -> str:
         for name in names:
             count[0] = 0
             try:
-                best = min(best, [sum(p.numel() for p in builders[name]().parameters()), name])
+                best = min(best, (sum(p.numel() for p in builders[name]().parameters()), name))
             except (OverflowError, RuntimeError, NotImplementedError):  # Some cannot be built without real tensors.
                 continue
-    return str(best[1]) or names[0]
+    return best if best[1] else (0, names[0])
 
 
 def images_for(model: nn.Module) -> Tensor:
@@ -132,27 +132,37 @@ def outcome(model: nn.Module, method: str, images: Tensor) -> str:
     return "adapts" if change.any() else "no gradient, as in the plain loop"
 
 
-def shaken(model: nn.Module) -> nn.Module:
-    """Many models start with a zero head or zero residual scales, which would hide most gradients."""
+def shake(model: nn.Module, images: Tensor) -> None:
+    """A zero head, zero residual scales or untrained BatchNorm statistics would hide most gradients."""
     for parameter in model.parameters():
         if parameter.abs().max() < 1e-3:
             nn.init.normal_(parameter, std=0.05)
-    return model.eval()
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.training, layer.momentum = True, 0.9
+    with torch.no_grad():
+        model(torch.cat([images, images / 2]))
+    model.eval()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/families.jsonl"))
-    out = parser.parse_args().out
+    parser.add_argument("--most", type=float, default=float("inf"), help="leave out models of more million weights")
+    options = parser.parse_args()
+    out = options.out
     out.parent.mkdir(parents=True, exist_ok=True)
     done: list[dict[str, Any]] = [json.loads(line) for line in out.read_text().splitlines()] if out.exists() else []
     warnings.simplefilter("ignore")
     for family, builders in families().items():
         if family not in {row["family"] for row in done}:
-            name = smallest(builders)
+            size, name = smallest(builders)
+            if size > 1e6 * options.most:
+                print(f"Left out {family}: {name} has {size / 1e6:.0f} million weights.")
+                continue
             torch.manual_seed(0)
-            model = shaken(builders[name]())
-            images = images_for(model)
+            model = builders[name]().eval()
+            shake(model, images := images_for(model))
             done.append(
                 {"family": family, "model": name, **{method: outcome(model, method, images) for method in SETTINGS}}
             )

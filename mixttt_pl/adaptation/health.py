@@ -35,7 +35,7 @@ class Health:
 
     Args:
         verdict: What adapting does to the error, against the model as it came.
-        shift: How the images differ from the source's. None where nothing is known of the source.
+        shift: How the images differ from the source's. None without source images or a summary.
         ordered: Whether images of one class tend to follow each other.
         gain: The evidence for the verdict, roughly in points of accuracy. It understates large effects.
         changed: The percentage of predictions that adapting changed.
@@ -83,7 +83,9 @@ def assess(context: Context, images: Tensor, predictions: Tensor) -> Health:
     step.observe()
     order, aligned, source = ClassOrder(), step.predict(), step.unadapted
     ordered = order.shows_order(aligned) or order.shows_order(source)
-    referee = aligned if _information(aligned, ordered) > _information(source, ordered) - 0.02 else source
+    # Aligning is trusted unless it makes the predictions clearly say less. Averaging views alone costs them about 0.05.
+    lead = _information(aligned, ordered) - _information(source, ordered)
+    referee = torch.lerp(source.softmax(1), aligned.softmax(1), min(1.0, max(0.0, 1.5 + lead / 0.2))).log()
     shares = (order.smoothed(referee) if ordered else referee).softmax(1)
     support = shares.gather(1, torch.stack([predictions, source.argmax(1)], 1))
     votes = 100 * shares.amax(1) * (support[:, 0] - support[:, 1])
@@ -106,13 +108,13 @@ def _information(logits: Tensor, ordered: bool) -> float:
 def _shift(step: Step) -> Shift | None:
     """The sort of shift that most images have, if a fifth of them have any."""
     summary, moments = step.source.summary, step.stage(MomentAlignment)
-    if not summary.layers or moments is None:
+    if not summary.count or moments is None:
         return None
     numbers, sorts = clusters(step)[0], Counter[Shift]()
     for number, clearness in enumerate(moments.shifted(step)):
         if clearness > 0.5 and (rows := numbers == number).any():
             signature, colour = signatures(step)[rows].mean(0), step.images[rows].mean((0, 2, 3))
-            sorts[_sort(summary, signature, colour) if summary.count else "other"] += int(rows.sum())
+            sorts[_sort(summary, signature, colour)] += int(rows.sum())
     return sorts.most_common(1)[0][0] if sorts.total() > len(numbers) / 5 else "none"
 
 

@@ -46,4 +46,4 @@ def command_line(*words: Any, program: str = "mixttt") -> str:
 
 def method_for(heads: Any) -> str:
     """The method to suggest for a network with these auxiliary heads."""
-    return "mixttt" if "rotation" in heads else "mixtttpp" if "projection" in heads else "spectral"
+    return "mixttt" if "rotation" in heads else "mixtttpp" if "projection" in heads else "auto"

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from mixttt_pl.adaptation.static import Frozen
 
 FIRST_LOOK = 128
+STORED_STATISTICS_SHIFT = 0.6  # Twice as far as clean images tend to lie from BatchNorm's stored statistics.
 Alignment = dict[str, Any]
 """Of one cluster: an Affine for each of its `layers` that needs one; a shift of the `logits`; the `weight` that the
 gate gave its shift; and how far the reference `followed` its mix of classes. The last two are from 0 to 1."""
@@ -99,10 +100,15 @@ class MomentAlignment(Stage):
 
     def measure(self, step: Step, images: Tensor) -> Alignment:
         summary, sample = step.source.summary, images[evenly(len(images), FIRST_LOOK)]
-        first = self._pass(step, sample, step.source_weights, Classes(torch.zeros_like(summary.prior), 1.0, 1.0))
+        # Without source images the variance is the sample's own, which for a single class lacks all that lies between.
+        any_mix = Classes(torch.zeros_like(summary.prior), 1.0 if summary.count else 4.0, 1.0)
+        first = self._pass(step, sample, step.source_weights, any_mix)
         mix, skew = class_mix(first.logits, summary.prior)
         shift = unexplained(first.gaps, summary, mix, skew, len(sample))
-        if not (weight := weight_of(step, shift)):
+        weight = weight_of(step, shift)
+        if not summary.count:  # Stored statistics are of augmented images, and know nothing of each class.
+            weight *= min(1.0, shift / STORED_STATISTICS_SHIFT) * (1 - belief_in(mix, skew, len(sample), 0.25))
+        if not weight:
             return {"layers": {}, LOGITS: torch.zeros_like(mix), "weight": 0.0, "followed": 0.0}
         if (order := step.stage(ClassOrder)) and order.ordered:
             mix, skew = class_mix(order.smoothed(first.logits), summary.prior)
