@@ -34,7 +34,7 @@ def _captured(update: Update, views: Views, episodes: Episodes) -> Update:
     before = [tensor.clone() for tensor in episodes.tensors()]
     replay, outputs = record(lambda: update(inputs), episodes.weights.device)
     for number, tensor in enumerate(episodes.tensors()):  # Warming up took steps, and made the optimiser's state.
-        tensor.copy_(before[number] if number < len(before) else 0)
+        tensor.copy_(before[number] if number < len(before) else torch.zeros_like(tensor))
 
     def run(views: Views) -> Any:
         for fixed, view in zip(inputs, views, strict=True):

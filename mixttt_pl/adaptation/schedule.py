@@ -43,7 +43,8 @@ class Schedule:
         return True
 
     def _each_image(self, images: Tensor, indices: list[int]) -> Tensor:
-        logits, left = {}, list(range(len(images)))
+        logits: dict[int, Tensor] = {}
+        left = list(range(len(images)))
         whole = Step(self.context, images, indices)
         for stage in () if self.context.diagnose or not self.method.learns else self.state.stages:
             if (skipped := stage.skips(whole)) is not None:

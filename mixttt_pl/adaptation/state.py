@@ -66,21 +66,22 @@ class State:
             stage.memory = state["stages"].get(stage.name, {})
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Puts everything back if the block raises."""
+    def transaction(self, undo: bool = False) -> Iterator[None]:
+        """Puts everything back if the block raises, or with `undo` in any case."""
         state, before = self.state_dict(), None
-        if self.method.protocol.carries_state or self.method.protocol.whole_set:
+        if undo or self.method.protocol.carries_state or self.method.protocol.whole_set:
             stages = {stage.name: _copy(stage.memory, stage.in_place) for stage in self.stages}
             before = state | {key: _copy(state[key]) for key in ("episode", "memory")}
             before |= {"waiting": list(self.waiting), "stages": stages}
+        succeeded = False
         try:
             yield
-        except BaseException:
-            if before is None:
+            succeeded = not undo
+        finally:
+            if not succeeded and before is None:
                 self.restart()
-            else:
+            elif not succeeded and before is not None:
                 self.load_state_dict(before)
-            raise
 
     def _from_version_1(self, state: dict[str, Any]) -> dict[str, Any]:
         """It had torch.optim's state, a place for the guard, and only torch's own norm layers."""

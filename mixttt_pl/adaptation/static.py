@@ -102,6 +102,8 @@ def static_weights(model: nn.Module, record: Record) -> tuple[dict[str, Tensor],
 class StaticModel(nn.Module):
     """The model between a fixed filter and a fixed shift of its logits."""
 
+    logit_shift: Tensor | None
+
     def __init__(self, model: nn.Module, record: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.logits_key, self.mirror = model, record["logits_key"], record["mirror"]

@@ -138,12 +138,12 @@ class Step:
         return self._objective.views(batch, self.mixer(number), self.keyed_draws(self._keys, VIEWS, number))
 
     def mixer(self, number: int, keys: list[int] | None = None) -> Mix:
-        if self.method.mixup is None:
+        if self.method.mixup is None or (pool := self.source.pool) is None:
             return unmixed
         keys = keys or self._keys
         episode_rng = self.keyed_draws([0] * len(keys) if self.method.protocol.carries_state else keys, PARTNERS, 0)
         step_rng = self.keyed_draws(keys, MIXING, number)
-        return partial(self.method.mixup.blend, pool=self.source.pool, step_rng=step_rng, episode_rng=episode_rng)
+        return partial(self.method.mixup.blend, pool=pool, step_rng=step_rng, episode_rng=episode_rng)
 
     def _update(self, batch: Tensor, number: int, logits_wanted: bool) -> Tensor | None:
         episodes = self._episodes
@@ -168,25 +168,30 @@ class Step:
         """One update, in place and without a read from the device. If logits are wanted, the last view is the batch."""
         objective, episodes = self._objective, self._episodes
         assert objective is not None
-        loss_views, outcomes = views[:-1] if logits_wanted else views, []
+        loss_views = views[:-1] if logits_wanted else views
+        wishes: list[Tensor] = []
+        seen: list[Tensor] = []
         current = self.weights.detach().requires_grad_()
 
         def differentiate(weights: Tensor, views: Views) -> Gradient:
             setting = Setting(weights, episodes.buffers, self.method.statistics, self._correction)
-            outcome, gradient = self.model.differentiate(objective.packed_outcome, *views, setting=setting)
-            outcomes.append((weights is current and bool(views) and views[0] is loss_views[0], *outcome[1:]))
-            return outcome[0], gradient
+            (loss, wish, *logits), gradient = self.model.differentiate(
+                objective.packed_outcome, *views, setting=setting
+            )
+            wishes.append(wish)
+            if shared and weights is current and views[0] is loss_views[0]:
+                seen.extend(logits)
+            return loss, gradient
 
         statistics_before = {name: value.clone() for name, value in episodes.buffers.items()}
         with torch.enable_grad():
             loss, gradient = objective.gradient(differentiate, current, loss_views)
         logits = None
         if logits_wanted:
-            seen = [found[0] for plain, _, *found in outcomes if shared and plain and found]
             logits = seen[0].flatten(0, -2) if seen else self.logits(views[-1])
         for stage in self._stages if gradient is not None else ():
             gradient = stage.filter_gradient(self, gradient)  # type: ignore[arg-type]
-        wanted = outcomes[-1][1] if outcomes else torch.ones_like(loss, dtype=torch.bool)
+        wanted = wishes[-1] if wishes else torch.ones_like(loss, dtype=torch.bool)
         finite = episodes.update(loss, gradient, wanted)
         episodes.undo_statistics(statistics_before, finite)
         return loss.detach(), episodes.drift(), finite.view(-1), logits

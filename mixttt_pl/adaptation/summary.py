@@ -129,10 +129,12 @@ def measure(model: PrivateModel, pool: Pool) -> Summary:
 
 def from_stored_statistics(model: PrivateModel, shape: torch.Size) -> Summary:
     """The stand-in where there are no source images. Its signatures are whitened as those of most photographs are."""
-    like = {"dtype": model.dtype, "device": model.device}
-    axes = Spectrum(torch.eye(shape[0], **like), shape[0], 1).rows  # type: ignore[arg-type]
-    bands = torch.arange(Spectrum(axes, *shape[1:]).bands, **like) * BANDS / Spectrum(axes, *shape[1:]).bands  # type: ignore[call-overload]
-    covariance = torch.kron(0.5 + 0.5 * torch.eye(shape[0], **like), 0.92 ** (bands[:, None] - bands).abs())  # type: ignore[arg-type]
+    like: dict[str, Any] = {"dtype": model.dtype, "device": model.device}
+    identity = torch.eye(shape[0], **like)
+    axes = Spectrum(identity, shape[0], 1).rows  # A DCT across the channels: their mean, then their differences.
+    count = Spectrum(axes, *shape[1:]).bands
+    bands = torch.arange(count, **like) * BANDS / count
+    covariance = torch.kron(0.5 + 0.5 * identity, 0.92 ** (bands[:, None] - bands).abs())
     layers = {}
     for norm in model.norms:
         if norm.stores_statistics:

@@ -233,3 +233,15 @@ def test_a_replayed_update_reads_nothing_back_and_equals_an_eager_one(name, norm
 def test_only_a_capturable_objective_is_captured():
     with pytest.raises(ValueError, match="cuda_graph needs a capturable objective"):
         adapt(tiny(), "sar", cuda_graph=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [("tent", ""), ("mixttt", "mixed views"), ("spectral_online", "views"), ("roid", "views"), ("auto", "filtered")],
+)
+def test_a_preview_shows_what_the_method_works_on_and_changes_nothing(name, kinds):
+    shown, plain = (adapt(tiny("batch"), name, source=pool(), steps=1) for _ in range(2))
+    shown(pictures(3)), plain(pictures(3))
+    found = shown.preview(pictures(4) / 4)
+    assert list(found) == kinds.split() and all(images.shape == (4, 3, 8, 8) for images in found.values())
+    assert torch.equal(shown(pictures(6)), plain(pictures(6)))

@@ -10,7 +10,8 @@ RIDGE = 0.1
 
 def cluster(signatures: Tensor, separation: float) -> Tensor:
     """The centres of N x D signatures. A cluster splits while its halves lie `separation` apart, squared and over D."""
-    done, waiting = [], [signatures]
+    done: list[Tensor] = []
+    waiting = [signatures]
     while waiting:
         rows = waiting.pop(0)
         halves = _halves(rows, separation) if len(done) + len(waiting) + 2 <= MOST_CLUSTERS else None
@@ -18,7 +19,7 @@ def cluster(signatures: Tensor, separation: float) -> Tensor:
         waiting += halves or []
     centres = _refined(signatures, torch.stack(done))
     sizes = nearest(signatures, centres)[1].bincount(minlength=len(centres))
-    return centres[sizes >= min(SMALLEST_CLUSTER // 2, sizes.max())]
+    return centres[sizes >= min(SMALLEST_CLUSTER // 2, int(sizes.max()))]
 
 
 def nearest(signatures: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:

@@ -84,10 +84,11 @@ class FisherPenalty(Stage):
         assert pool is not None
         if size not in self._by_batch_size:
             order = step.keyed_draws([0], 0, 0).permutation(len(pool))  # The pool may be sorted by class.
-            slopes = (
-                step.gradient(partial(_own_label_loss, pool[rows]), step.source_weights) for rows in order.split(size)
-            )
-            self._by_batch_size[size] = sum(slope.square() for slope in slopes) / math.ceil(len(pool) / size)  # type: ignore[assignment, union-attr]
+            batches, total = order.split(size), torch.zeros_like(gradient)
+            for rows in batches:
+                if (slope := step.gradient(partial(_own_label_loss, pool[rows]), step.source_weights)) is not None:
+                    total += slope.square()
+            self._by_batch_size[size] = total / len(batches)
         strength = published(step.classes, 1, 1, 2000) if self.strength is None else self.strength
         return torch.addcmul(
             gradient, self._by_batch_size[size], step.weights - step.source_weights, value=2 * strength
