@@ -61,6 +61,8 @@ def test_links_lead_somewhere():
 
 def test_the_new_objective():
     names = {"__name__": "builtins"}
-    exec(blocks("docs/development.md", "python")[0], names)
-    images = pictures(1, size=32)
-    assert (names["loop"](images) != names["loop"].unadapted(images)).any()
+    exec(blocks("docs/extending.md", "python")[0], names)
+    loop, images = names["loop"], pictures(2, size=32).float()
+    first, second = loop(images), loop(images)
+    assert (first != loop.unadapted(images)).any() and (second != first).any()
+    assert loop.export()(images).allclose(second, atol=1e-5)

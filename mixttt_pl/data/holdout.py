@@ -42,6 +42,8 @@ def recorded_rows(images: Images, record: Mapping[str, Any], holdout: int | None
             f"cannot be {holdout}."
         )
     if "held_out" not in record:
+        if "source_count" not in record:  # The earliest checkpoints have the default split.
+            return last_rows(len(images), holdout)
         if record["source_count"] != len(images):
             raise SplitError(
                 f"The checkpoint was trained with {record['source_count']} images, and there are {len(images)} now. It "

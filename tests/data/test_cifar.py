@@ -14,9 +14,11 @@ from helpers import mixttt, predictions, refusal, results
 from PIL import Image
 from torchvision.datasets import CIFAR10
 
+from mixttt_pl import load
 from mixttt_pl.data import cifar_c
 from mixttt_pl.data.cifar import CIFAR10_CLASSES, cifar
 from mixttt_pl.data.corruptions.apply import corrupt
+from mixttt_pl.data.holdout import recorded_rows
 from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.partners import read_partners
 from mixttt_pl.data.source import split_source
@@ -164,3 +166,10 @@ def test_cifar10_1_is_shuffled_before_the_limit(tmp_path):
     rows = predictions(tmp_path / "run")
     assert {row["label"] for row in rows} == {"0", "1"}
     assert all(int(row["label"]) == int(row["index"]) // 10 for row in rows)
+
+
+@pytest.mark.parametrize(
+    "name", ["cifar10_rotation", "cifar10_contrastive", "cifar100_rotation", "cifar100_contrastive"]
+)
+def test_a_shipped_checkpoint_holds_out_the_last_images(name):
+    assert recorded_rows(range(50000), load(name).split, None)[1] == list(range(48000, 50000))

@@ -25,10 +25,12 @@ class AverageViews(Stage):
     batchable = True
 
     def predict(self, step: "Step", images: Tensor, inner: Predict) -> Tensor:
-        logs = []
-        for view in range(self.views):
-            rows = images.flip(3) if view % 2 else images
-            if view >= 2:
-                rows = crop(rows, step.keyed_draws(step.indices, VIEWS, view), flip=False)
-            logs.append(inner(rows).log_softmax(1))
-        return torch.stack(logs).logsumexp(0) - math.log(self.views)
+        views = [images.flip(3) if view % 2 else images for view in range(self.views)]
+        for view in range(2, self.views):
+            views[view] = crop(views[view], step.keyed_draws(step.indices, VIEWS, view), flip=False)
+        method = step.method
+        if method.learns and len(images) == 1 and method.statistics in ("source", "running") and not method.stages:
+            logits = inner(torch.cat(views))[:, None]  # A pass over a single image is mostly overhead.
+        else:
+            logits = torch.stack([inner(view) for view in views])
+        return logits.log_softmax(2).logsumexp(0) - math.log(self.views)
