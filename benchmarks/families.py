@@ -114,6 +114,16 @@ def plain_step(model: nn.Module, method: str, names: list[str], images: Tensor, 
 
 
 def outcome(model: nn.Module, method: str, images: Tensor) -> str:
+    """In float32; and again in float64 where the step is so small that rounding decides."""
+    found = compared(model, method, images)
+    return (
+        found
+        if found.startswith(("adapts", "refused"))
+        else compared(deepcopy(model).double(), method, images.double())
+    )
+
+
+def compared(model: nn.Module, method: str, images: Tensor) -> str:
     source, images = torch.rand_like(images), images[: 2 if method == "tent" else 1] / 2
     try:
         adapter = mixttt_pl.adapt(model, method, source=source, reset="never", **SETTINGS[method])

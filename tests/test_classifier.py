@@ -87,3 +87,11 @@ def test_several_devices_are_refused():
     classifier.trainer = trainer(devices=2)
     with pytest.raises(ValueError, match="devices=1"):
         classifier.setup("test")
+
+
+def test_without_the_normalisation_health_and_export_say_what_to_pass():
+    classifier = AdaptiveClassifier(model(), "tent")
+    trainer().predict(classifier, loader(NORMALISE(IMAGES)))
+    for call in (classifier.adapter.health, classifier.adapter.export):
+        with pytest.raises(ValueError, match="pass its mean= and std="):
+            call()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from lightning import LightningModule
@@ -13,7 +13,7 @@ from torchmetrics import Metric, MetricCollection
 from mixttt_pl.adaptation.inputs import RANGE_SLACK
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.adaptation.precision import check_precision
-from mixttt_pl.adapter import Adapter, adapt
+from mixttt_pl.adapter import Adapter
 from mixttt_pl.data.given import loader_source
 from mixttt_pl.data.images import UNLABELLED, as_floats
 from mixttt_pl.data.loaders import Normalisation, find_normalisation, split_batch
@@ -22,6 +22,17 @@ from mixttt_pl.models.network import Network, Normalise
 
 # Stands in for an unknown normalisation. Shrinking by a power of two is exact, and brings any image near enough to 0.
 SHRINKING: Normalisation = ([0.0], [2.0**-20])
+NO_PIXELS = "health and export work on pixels, and the loader's normalisation is unknown: pass its mean= and std=."
+
+
+class _WithoutPixels(Adapter):
+    """Its images are on an unknown scale, so the bytes that it keeps of them mean nothing."""
+
+    def health(self, images: Tensor | None = None, predictions: Tensor | None = None) -> NoReturn:
+        raise ValueError(NO_PIXELS)
+
+    def frozen(self) -> str:
+        return NO_PIXELS
 
 
 class AdaptiveClassifier(LightningModule):
@@ -154,8 +165,8 @@ class AdaptiveClassifier(LightningModule):
                 model = Network(nn.Sequential(normalise, model.encoder), model.classifier, dict(model.heads))
             else:
                 model = nn.Sequential(normalise, model)
-        summary = {} if self._summary is None else {"summary": self._summary}
-        return adapt(model, self.method, source=self._source_pixels(), seed=self.seed, **summary)
+        kind = _WithoutPixels if self._normalisation is SHRINKING else Adapter
+        return kind(model, self.method, source=self._source_pixels(), summary=self._summary, seed=self.seed)
 
     def _source_pixels(self) -> Any:
         """The source images with their normalisation undone: their own, or else the loader's."""
