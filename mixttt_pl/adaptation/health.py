@@ -128,11 +128,13 @@ def _sort(summary: Summary, signature: Tensor, colour: Tensor) -> Shift:
         change[0, third:].topk(min(third, change.shape[1] - third), largest=False)[0].mean(),
     )
     top = change[0, -third:].mean()
+    tint = change[1:, :third].mean() - low if len(colour) > 1 else low.new_zeros(())
+    if tint < -3:  # Hardly any colour is left.
+        return "colour"
     if top > 1 and top - low > 1:
         return "noise"
     if high - low < -1:
         return "blur"
     if low.abs() > 0.8:
         return "contrast"
-    tinted = len(colour) > 1 and (change[1:, :third].mean() - low).abs() > 0.8
-    return "colour" if tinted or (colour - pixels["colour"]).abs().max() > 0.12 else "other"
+    return "colour" if tint.abs() > 0.8 or (colour - pixels["colour"]).abs().max() > 0.12 else "other"

@@ -109,13 +109,13 @@ class Loop:
             return Step(self._context, own, indices).mixer(0, indices)(own).to(images.device)
 
     def preview(self, images: Tensor) -> dict[str, Tensor]:
-        """The images as the method would now have them `filtered` and `mixed`, and a training view for each."""
+        """The images as the method would now have them `filtered` and `mixed`; or else a training view for each."""
         found = {"mixed": self.mixed(images)} if self.method.mixup else {}
         with self._working(images, keep_trace=True) as own, self._state.transaction(undo=True):
             step, objective = Step(self._context, own, list(range(len(own)))), self._state.objective
             if any(overrides(stage, "filter_input") for stage in self._state.stages):
                 found["filtered"] = step.filtered.to(images.device)
-            if objective and objective.touches_pixels and not (objective.optional or objective.offline_only):
+            if objective and objective.touches_pixels and not (found or objective.optional or objective.offline_only):
                 objective.observe(step.filtered)
                 views = [view for view in step.views(step.filtered, 0) if view.shape[1:] == own.shape[1:]]
                 if views and len(views[-1]) >= len(own):

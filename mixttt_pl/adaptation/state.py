@@ -70,7 +70,7 @@ class State:
         """Puts everything back if the block raises, or with `undo` in any case."""
         state, before = self.state_dict(), None
         if undo or self.method.protocol.carries_state or self.method.protocol.whole_set:
-            stages = {stage.name: _copy(stage.memory, stage.in_place) for stage in self.stages}
+            stages = {stage.name: (_copy if stage.in_place else dict)(stage.memory) for stage in self.stages}
             before = state | {key: _copy(state[key]) for key in ("episode", "memory")}
             before |= {"waiting": list(self.waiting), "stages": stages}
         succeeded = False
@@ -95,5 +95,5 @@ class State:
         return state | {"episode": episode, "stages": {"guard": state["guard"]}}
 
 
-def _copy(memory: dict[str, Any], tensors_too: bool = True) -> dict[str, Any]:
-    return tree_map_only(Tensor, Tensor.clone if tensors_too else lambda tensor: tensor, memory)
+def _copy(memory: dict[str, Any]) -> dict[str, Any]:
+    return tree_map_only(Tensor, Tensor.clone, memory)

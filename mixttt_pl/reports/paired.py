@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
+from mixttt_pl.data.corruptions.names import ALL, CLEAN
 from mixttt_pl.reports.groups import Group
 
 RESAMPLES = 4000
@@ -113,7 +114,9 @@ def _between(group: Group, base: Group, base_column: str) -> Difference | None:
         rows, base_rows = np.array(list(pairs)).T
         own, other = group.rows[rows], base.rows[base_rows]
         _, shift, counts = np.unique(own[["shift", "severity"]], return_inverse=True, return_counts=True)
-        return own["prediction"] != own["label"], other[base_column] != other["label"], own["index"], 1 / counts[shift]
+        # Corruptions are copies of the same pictures, and each domain has pictures of its own.
+        pictures = own["index"] * (len(counts) + 1) + np.where(np.isin(own["shift"], (*ALL, CLEAN)), 0, shift + 1)
+        return own["prediction"] != own["label"], other[base_column] != other["label"], pictures, 1 / counts[shift]
 
     seeds = _pairs_by_seed(group, base)
     if not seeds:

@@ -237,7 +237,14 @@ def test_only_a_capturable_objective_is_captured():
 
 @pytest.mark.parametrize(
     ("name", "kinds"),
-    [("tent", ""), ("mixttt", "mixed views"), ("spectral_online", "views"), ("roid", "views"), ("auto", "filtered")],
+    [
+        ("tent", ""),
+        ("mixttt", "mixed"),
+        ("ttt", "views"),
+        ("spectral_online", "views"),
+        ("roid", "views"),
+        ("auto", "filtered"),
+    ],
 )
 def test_a_preview_shows_what_the_method_works_on_and_changes_nothing(name, kinds):
     shown, plain = (adapt(tiny("batch"), name, source=pool(), steps=1) for _ in range(2))

@@ -96,3 +96,11 @@ def test_version_1_opens_and_a_newer_one_is_refused(capsys, tmp_path):
     Path("newer/results.json").write_text(json.dumps(results(STORED) | {"format_version": 2}))
     assert "Upgrade mixttt-pl" in refusal(capsys, "report", "newer")
     assert "no finished run" in refusal(capsys, "report", "report")
+
+
+def test_each_domain_has_pictures_of_its_own(own, photos):
+    for domain in ("day", "night"):
+        shutil.copytree(photos, f"domains/{domain}")
+    mixttt("test", *own("tent"), "--data.images=domains", "--out", "run")
+    mixttt("report", "run", "--out", "report")
+    assert [(row["pairs"], row["pictures"]) for row in table("differences")] == [("30", "30")]

@@ -131,7 +131,6 @@ def test_slurms_variables_and_a_stray_checkpoint_change_nothing(own, train, monk
 )
 def test_who_starts_the_processes(variables, devices, kind, world, monkeypatch):
     set_variables(monkeypatch, variables | ({} if kind else {"LOCAL_RANK": "0"}))
-    monkeypatch.setattr("mixttt_pl.runs.trainer.watch", lambda trainer: None)
     trainer = make_trainer(RUN, {"accelerator": "cpu", "devices": devices, "logger": False})
     assert trainer.world_size == trainer.num_devices * trainer.num_nodes == world
     assert kind is None or type(trainer.strategy.cluster_environment) is kind

@@ -54,12 +54,14 @@ class ShiftWindow(Stage):
             check_range(f"window.{name}", getattr(self, name), 0)
 
     def observe(self, step: Step) -> None:
-        arrivals = list(zip(as_bytes(step.images).unbind(), signatures(step).unbind(), strict=True))
-        latest = self.memory["latest"] = [*self.memory.get("latest", []), *arrivals][-max(LATEST, len(arrivals)) :]
-        if count := self._new_shift(len(arrivals)):
-            step.notes["changed"], arrivals = True, latest[-count:]
-            self.memory = {"latest": arrivals}
-        self._keep(arrivals)
+        arrivals = as_bytes(step.images), signatures(step)
+        earlier = self.memory.get("latest", [part[:0] for part in arrivals])
+        kept = max(LATEST, len(step.images))
+        latest = self.memory["latest"] = [torch.cat(parts)[-kept:] for parts in zip(earlier, arrivals, strict=True)]
+        if count := self._new_shift(len(step.images)):
+            step.notes["changed"], arrivals = True, (latest[0][-count:], latest[1][-count:])
+            self.memory = {"latest": list(arrivals)}
+        self._keep(*arrivals)
         seen, measured = self.memory["seen"], self.memory.get("measured", 0)
         if seen >= min(measured * (1.5 if measured < 512 else 2), measured + LONGEST_SPAN // 2):
             self._sort(step)
@@ -73,42 +75,50 @@ class ShiftWindow(Stage):
 
     def whole(self, step: Step) -> Group | None:
         """The window as one cluster."""
-        return self._group(step, list(range(len(self.memory["kept"])))) if "kept" in self.memory else None
+        if "signatures" not in self.memory:
+            return None
+        return self._groups(step, [torch.arange(len(self.memory["signatures"]))])[0]
 
     def _new_shift(self, arrived: int) -> int | None:
+        """How many of the latest images belong to a new shift, if there is one."""
         if "precision" not in self.memory:
             return None
-        latest = torch.stack([signature for _, signature in self.memory["latest"]])
+        latest, kept = self.memory["latest"][1], self.memory["signatures"]
         if mahalanobis(latest[-32:].mean(0) - self.memory["mean"], self.memory["precision"]) < self.change / 2:
             return None
         overlap = (len(latest) - arrived) // self.memory["stride"]
-        earlier = [signature for _, signature in self.memory["kept"][: len(self.memory["kept"]) - overlap]]
-        return change_point(torch.stack(earlier) if earlier else latest[:0], latest, self.change)
+        return change_point(kept[: len(kept) - overlap], latest, self.change)
 
-    def _keep(self, arrivals: list[tuple[Tensor, Tensor]]) -> None:
+    def _keep(self, images: Tensor, found: Tensor) -> None:
         """Every image at first, then every second, and so on; beyond the longest span the oldest go."""
-        seen, stride, kept = (self.memory.get(key, first) for key, first in (("seen", 0), ("stride", 1), ("kept", [])))
-        room = max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_BYTES // arrivals[0][0].numel()))
-        kept = kept + [(image.clone(), signature.clone()) for image, signature in arrivals[-seen % stride :: stride]]
+        seen, stride = self.memory.get("seen", 0), self.memory.get("stride", 1)
+        room = max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_BYTES // images[0].numel()))
+        # The images stay in parts, since joining them at every step would copy the whole window.
+        parts = [*self.memory.get("images", []), images[-seen % stride :: stride].clone()]
+        kept = torch.cat([self.memory.get("signatures", found[:0]), found[-seen % stride :: stride]])
         while len(kept) > room and 2 * stride * room <= LONGEST_SPAN:
-            kept, stride = kept[::2], 2 * stride
-        self.memory |= {"seen": seen + len(arrivals), "stride": stride, "kept": kept[-room:]}
+            parts, kept, stride = [torch.cat(parts)[::2].clone()], kept[::2], 2 * stride
+        excess = len(kept) - room
+        while excess > 0:
+            parts, excess = [parts[0][excess:]] * (excess < len(parts[0])) + parts[1:], excess - len(parts[0])
+        self.memory |= {"seen": seen + len(images), "stride": stride, "images": parts, "signatures": kept[-room:]}
 
     def _sort(self, step: Step) -> None:
-        rows = torch.stack([signature for _, signature in self.memory["kept"]])
+        rows = self.memory["signatures"]
         centres = cluster(rows, self.separation)
         distance, number = nearest(rows, centres)
         members = [(number == own).nonzero().flatten() for own in range(len(centres))]
         radii = torch.stack([distance[own].mean() for own in members]).clamp(min=0.5)
         self.memory |= {"centres": centres, "radii": radii, "measured": self.memory["seen"], "mean": rows.mean(0)}
         self.memory["precision"] = precision(rows - rows.mean(0))
-        step.notes["groups"] = [self._group(step, own.tolist()) for own in members]
+        step.notes["groups"] = self._groups(step, members)
 
-    def _group(self, step: Step, rows: list[int]) -> Group:
+    def _groups(self, step: Step, members: list[Tensor]) -> list[Group]:
+        """Of each cluster's rows, an even sample that fits into memory as one batch."""
         fitting = int(step.method.memory_limit * 2**30 / 2 / max(1, step.model.inspect(step.images)))
-        chosen = [self.memory["kept"][rows[row]] for row in evenly(len(rows), max(16, min(MOST_MEASURED, fitting)))]
-        images, found = (torch.stack(column) for column in zip(*chosen, strict=True))
-        return Group(images.to(step.images.dtype) / 255, found)
+        images = torch.cat(self.memory["images"])
+        samples = (rows[evenly(len(rows), max(16, min(MOST_MEASURED, fitting)))] for rows in members)
+        return [Group(images[rows].to(step.images.dtype) / 255, self.memory["signatures"][rows]) for rows in samples]
 
 
 def coefficients(step: Step) -> Tensor:

@@ -123,7 +123,7 @@ class RottaBank(Stage):
         return (torch.sigmoid(-images.new_tensor([self._age(item) for item in self.memory["items"]])),)
 
     def _offer(self, new: dict[str, Any], classes: int) -> None:
-        items = self.memory.setdefault("items", [])
+        items = self.memory["items"] = list(self.memory.get("items", []))
         counts = Counter(item["label"] for item in items)
         over_quota = counts[new["label"]] >= self.size / classes
         if over_quota or len(items) == self.size:

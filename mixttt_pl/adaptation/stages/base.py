@@ -37,7 +37,7 @@ class Stage:
     outlives_weights: ClassVar[bool] = False
     """Whether its memory stays when the weights return to the source's in mid-stream."""
     in_place: ClassVar[bool] = True
-    """Whether it ever changes a tensor of its memory in place. If not, the Loop need not copy them before each call."""
+    """Whether it ever changes a value of its memory in place. If not, the Loop need not copy them before each call."""
     memory: dict[str, Any]
 
     def __init_subclass__(cls) -> None:
