@@ -23,7 +23,7 @@ from mixttt_pl.runs.signals import raising_on_sigterm
 from mixttt_pl.runs.trainer import refuse_torchrun
 
 Config = dict[str, Any]
-SECTIONS = ("ckpt_path", "model", "module", "datamodule", "data", "trainer")
+SECTIONS = ("ckpt_path", "model", "module", "datamodule", "data", "trainer", "health")
 
 
 @dataclass(kw_only=True)
@@ -37,6 +37,7 @@ class Settings:
         datamodule: A data module's class, as for --datamodule.
         data: Data options.
         trainer: Trainer flags.
+        health: Judge each shift without labels, as `test` does.
     """
 
     ckpt_path: str | None = None
@@ -45,6 +46,7 @@ class Settings:
     datamodule: ClassPath = None
     data: Config = field(default_factory=dict)
     trainer: Config = field(default_factory=dict)
+    health: bool = False
 
     def given(self) -> Config:
         return {name: getattr(self, name) for name in SECTIONS if getattr(self, name)}
@@ -103,7 +105,6 @@ class Benchmark(Settings):
         severities: From 1 to 5.
         seeds: Each keys the methods' randomness and the choice of source images.
         shuffle: Let each seed also reorder the stream, where the data would keep its order.
-        health: Judge each shift without labels, as `test` does.
         limit: Images from each shift, in place of the rows' own limits.
         against: Also compare every row with these.
     """
@@ -118,7 +119,6 @@ class Benchmark(Settings):
     severities: list[int] = field(default_factory=lambda: [5])
     seeds: list[int] = field(default_factory=lambda: [0])
     shuffle: bool = False
-    health: bool = False
     limit: int | None = None
     against: list[str] = field(default_factory=list)
 
@@ -196,7 +196,7 @@ def _config(table: Benchmark, column: Column, row: Row) -> Config:
         {"ckpt_path": None, "health": False} | file,
         {"data": {"shifts": table.shifts, "severity": table.severities}},
         data(root=table.root, download=table.download, shuffle=table.shuffle),
-        table.given() | ({"health": True} if table.health else {}),
+        table.given(),
         data(shifts=column.shifts, severity=column.severities),
         column.given(),
         row.given() | {"method": row.method, "name": row.title} | ({"diagnose": True} if row.diagnose else {}),
