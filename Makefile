@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
+DATASET ?= cifar10
 
-.PHONY: install demo test test-slow lint gpu-check
+.PHONY: install demo test test-slow lint gpu-check resnet50
 
 install: .venv/.installed
 
@@ -28,3 +29,12 @@ gpu-check: install
 	$(BIN)/python -c 'import torch; torch.cuda.init()'
 	$(BIN)/pytest tests/adaptation/test_gpu.py
 	$(BIN)/python benchmarks/speed.py --device cuda --images 256
+
+# For a GPU. FIT and BENCHMARK take further flags of those commands.
+resnet50: install
+	$(BIN)/mixttt corrupt $(DATASET) --root data --download
+	for head in rotation contrastive; do \
+		$(BIN)/mixttt fit -c $(DATASET)_$$head --model.backbone resnet50 --data.root data \
+			--out runs/$(DATASET)_resnet50_$$head $(FIT) || exit; \
+	done
+	$(BIN)/mixttt benchmark -c $(DATASET)c_resnet50 --root data --out runs/$(DATASET)c_resnet50 $(BENCHMARK)

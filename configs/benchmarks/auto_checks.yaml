@@ -5,58 +5,96 @@ trainer: {precision: bf16-mixed}
 data: {limit: 1000}
 ckpt_path: cifar10_contrastive
 against: [auto, align]
+# Summaries spare each cell a pass over the source images, which is all that these do for a model with BatchNorm or GroupNorm.
 columns:
-  - {name: shuffled, health: true}
-  - {name: continual, health: true, data: {stream: continual}}
-  - {name: mixed, health: true, data: {stream: mixed}}
-  - {name: sorted, health: true, data: {stream: sorted}}
-  - {name: runs of 20, health: true, data: {class_order: runs, run_length: 20}}
-  - {name: runs of 5, health: true, data: {class_order: runs, run_length: 5}}
-  - {name: clean, health: true, shifts: [clean], data: {limit: 10000}}
-  - {name: clean sorted, health: true, shifts: [clean], data: {limit: 10000, stream: sorted}}
-  - {name: clean one class, health: true, data: {images: data/cifar10_by_class}}
-  - {name: GN shuffled, <<: &gn {ckpt_path: cifar10_rotation, health: true}}
-  - {name: GN continual, <<: *gn, data: {stream: continual}}
-  - {name: GN mixed, <<: *gn, data: {stream: mixed}}
-  - {name: GN sorted, <<: *gn, data: {stream: sorted}}
-  - {name: GN runs of 20, <<: *gn, data: {class_order: runs, run_length: 20}}
-  - {name: GN runs of 5, <<: *gn, data: {class_order: runs, run_length: 5}}
-  - {name: GN clean, <<: *gn, shifts: [clean], data: {limit: 10000}}
-  - {name: GN clean sorted, <<: *gn, shifts: [clean], data: {limit: 10000, stream: sorted}}
-  - {name: GN clean one class, <<: *gn, data: {images: data/cifar10_by_class}}
-  - {name: CIFAR-100, ckpt_path: cifar100_contrastive, health: true}
-  - {name: CIFAR-100 continual, ckpt_path: cifar100_contrastive, health: true, data: {stream: continual}}
+  - name: shuffled
+    data: &b {summary: checkpoints/cifar10_contrastive.summary}
+  - {name: continual, data: {<<: *b, stream: continual}}
+  - {name: mixed, data: {<<: *b, stream: mixed}}
+  - {name: sorted, data: {<<: *b, stream: sorted}}
+  - {name: runs of 20, data: {<<: *b, class_order: runs, run_length: 20}}
+  - {name: runs of 5, data: {<<: *b, class_order: runs, run_length: 5}}
+  - {name: clean, shifts: [clean], data: {<<: *b, limit: 10000}}
+  - {name: clean sorted, shifts: [clean], data: {<<: *b, limit: 10000, stream: sorted}}
+  - {name: clean one class, data: {<<: *b, images: data/cifar10_by_class}}
+  - name: GN shuffled
+    <<: &gn {ckpt_path: cifar10_rotation}
+    data: &g {summary: checkpoints/cifar10_rotation.summary}
+  - {name: GN continual, <<: *gn, data: {<<: *g, stream: continual}}
+  - {name: GN mixed, <<: *gn, data: {<<: *g, stream: mixed}}
+  - {name: GN sorted, <<: *gn, data: {<<: *g, stream: sorted}}
+  - {name: GN runs of 20, <<: *gn, data: {<<: *g, class_order: runs, run_length: 20}}
+  - {name: GN runs of 5, <<: *gn, data: {<<: *g, class_order: runs, run_length: 5}}
+  - {name: GN clean, <<: *gn, shifts: [clean], data: {<<: *g, limit: 10000}}
+  - {name: GN clean sorted, <<: *gn, shifts: [clean], data: {<<: *g, limit: 10000, stream: sorted}}
+  - {name: GN clean one class, <<: *gn, data: {<<: *g, images: data/cifar10_by_class}}
+  - name: CIFAR-100
+    <<: &hundred {ckpt_path: cifar100_contrastive}
+    data: &h {summary: checkpoints/cifar100_contrastive.summary}
+  - {name: CIFAR-100 continual, <<: *hundred, data: {<<: *h, stream: continual}}
   - {name: published, ckpt_path: data/memo.ckpt, data: {stream: continual, class_order: sorted, limit: 10000}}
   - name: PACS
-    <<: &pacs {ckpt_path: data/pacs/photos.pth, model: {backbone: timm/resnet18, image_size: 96}, health: true}
+    <<: &pacs {ckpt_path: data/pacs/photos.pth, model: {backbone: timm/resnet18, image_size: 96}}
     shifts: [cartoon, sketch]
-    data: &domains {images: data/pacs/domains, source: data/pacs/train_photos, limit: 4000}
-  - {name: PACS clean, <<: *pacs, shifts: [photo], data: *domains}
-  - {name: PACS clean sorted, <<: *pacs, shifts: [photo], data: {<<: *domains, stream: sorted}}
-  - {name: PACS clean one class, <<: *pacs, data: {<<: *domains, images: data/pacs/photos_by_class}}
+    data: &p {images: data/pacs/domains, summary: data/pacs/photos.summary, limit: 4000}
+  - {name: PACS clean, <<: *pacs, shifts: [photo], data: *p}
+  - {name: PACS clean sorted, <<: *pacs, shifts: [photo], data: {<<: *p, stream: sorted}}
+  - {name: PACS clean one class, <<: *pacs, data: {<<: *p, images: data/pacs/photos_by_class}}
   - name: ResNet-18
     ckpt_path: timm/resnet18.a1_in1k
-    data: &imagenet {images: data/imagenet/test-C, source: data/imagenet/source, batch_size: 64}
-  - {name: ViT-Tiny, ckpt_path: timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k, data: *imagenet}
+    data: {images: data/imagenet/test-C, summary: data/imagenet/resnet18.summary, batch_size: 64}
+  - name: ViT-Tiny
+    ckpt_path: timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k
+    data: {images: data/imagenet/test-C, summary: data/imagenet/vit_tiny.summary, batch_size: 64}
 methods:
   - config: auto
-    columns: &batched
+    health: true
+    columns: &small
       [shuffled, continual, mixed, sorted, runs of 20, runs of 5, clean, clean sorted, clean one class,
        GN shuffled, GN continual, GN mixed, GN sorted, GN runs of 20, GN runs of 5, GN clean, GN clean sorted,
-       GN clean one class, CIFAR-100, CIFAR-100 continual, PACS clean, PACS clean sorted, PACS clean one class,
-       ResNet-18, ViT-Tiny]
-  - {config: align, columns: *batched}
-  - {config: auto, columns: [PACS], data: {batch_size: 1}}
+       GN clean one class, CIFAR-100, CIFAR-100 continual, PACS clean, PACS clean sorted, PACS clean one class]
+  - {config: auto, health: true, columns: [PACS], data: {batch_size: 1}}
+  - {config: auto, columns: [ResNet-18]}
+  - {config: auto, columns: [ViT-Tiny], data: {source: data/imagenet/source}}
+  - {config: align, columns: *small}
   - {config: align, columns: [PACS], data: {batch_size: 1}}
-  - {config: align, columns: [published]}
+  - {config: align, columns: [published, ResNet-18, ViT-Tiny]}
   - config: align_single  # It has no state, so the order of a stream is nothing to it.
     columns: [shuffled, GN shuffled, clean, GN clean, PACS clean]
 
-  - {config: norm, columns: [shuffled, CIFAR-100, sorted, clean]}
-  - {config: norm, columns: [PACS], data: {batch_size: 64}}
-  - config: tent
-    columns: [shuffled, continual, sorted, GN shuffled, GN continual, CIFAR-100, CIFAR-100 continual, ResNet-18, ViT-Tiny]
-  - {config: tent, name: tent_batch_1, columns: [shuffled, CIFAR-100], data: {batch_size: 1, limit: 200}}
-  - {config: sar, columns: [shuffled, continual, sorted, CIFAR-100, CIFAR-100 continual, ResNet-18, ViT-Tiny]}
-  - {config: roid, columns: [shuffled, continual, GN shuffled, GN continual, CIFAR-100, CIFAR-100 continual]}
+  - {config: norm, health: true, columns: [shuffled, sorted, clean, CIFAR-100]}
+  - {config: norm, health: true, columns: [PACS], data: {batch_size: 64}}
+  - {config: tent, health: true, columns: [shuffled, continual, sorted, CIFAR-100, CIFAR-100 continual]}
+  - {config: tent, columns: [ResNet-18, ViT-Tiny]}
+  - {config: sar, columns: [ResNet-18, ViT-Tiny]}
+  - {config: roid, health: true, columns: [shuffled, continual]}
+  - {config: roid, columns: [GN shuffled, GN continual, CIFAR-100, CIFAR-100 continual]}
   - {config: spectral_online, columns: [GN shuffled, GN continual]}
+
+  # Runs that do harm, for health to find.
+  - {config: tent, name: harmful_tent_alone, health: true, columns: [shuffled, CIFAR-100], data: {batch_size: 1, limit: 200}}
+  - config: tttpp
+    name: harmful_tttpp
+    health: true
+    columns: [CIFAR-100]
+    method: {lr: 1.0e-4, objective: {init_args: {feature_scale: 5.0, projection_scale: 20.0, queue: 2048}}}
+    data: {limit: 512, shifts: &five [gaussian_noise, defocus_blur, snow, contrast, jpeg_compression]}
+
+  # The ablation.
+  - {config: align, name: no_order, method: {stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment]},
+     columns: [sorted, GN sorted, runs of 20, runs of 5]}
+  - {config: align, name: no_filter, method: &unfiltered {stages: [ShiftWindow, ChanceGate, MomentAlignment, ClassOrder]},
+     columns: [shuffled, GN shuffled]}
+  - {config: align, name: no_moments, method: &filtered {stages: [ShiftWindow, ChanceGate, SpectrumFilter, ClassOrder]},
+     columns: [shuffled, GN shuffled]}
+  - {config: align, name: no_gate, method: {stages: [ShiftWindow, SpectrumFilter, MomentAlignment, ClassOrder]},
+     columns: [clean, clean one class, PACS clean, PACS clean one class]}
+  - {config: align, name: no_clusters, method: {stages: [{class_path: ShiftWindow, init_args: {separation: 1.0e+9}}, ChanceGate, SpectrumFilter, MomentAlignment, ClassOrder]},
+     columns: [mixed]}
+  - {config: align, name: no_restart, method: {stages: [{class_path: ShiftWindow, init_args: {change: 1.0e+9}}, ChanceGate, SpectrumFilter, MomentAlignment, ClassOrder]},
+     columns: [continual]}
+  - {config: align, name: no_filter, method: *unfiltered, columns: [ResNet-18, ViT-Tiny],
+     data: {shifts: *five}}
+  - {config: align, name: no_moments, method: *filtered, columns: [ResNet-18, ViT-Tiny], data: {shifts: *five}}
+  - {config: auto, name: no_learning, method: {objective: null, stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment, MirrorAverage, ClassOrder]},
+     columns: [ViT-Tiny], data: {shifts: *five}}

@@ -91,21 +91,26 @@ def test_a_finished_cell_or_trial_is_freed_before_the_next(command, contrastive,
 @pytest.mark.slow
 @pytest.mark.parametrize("name", presets("benchmarks"))
 def test_each_benchmark_preset_runs(name, own, photos, train, monkeypatch):
-    """One cell of each row that sets anything of its own, on the tiny data and for at most two epochs."""
-    run, requests = benchmark._run, []
+    """The first cell of each row and of each column, on the tiny data and for at most two epochs."""
+    listed, cells = benchmark._cells, []
 
-    def shrunk(cell, on_start):
-        requests.append(cell)
-        config = cell.config | {"ckpt_path": str(own(cell.config["name"])[3]), "trainer": {"logger": False}}
-        config["data"] |= {"images": str(photos), "source": str(train), "dataset": None}
-        config["method"] |= {
-            key: min(config["method"][key], 2) for key in ("epochs", "steps") if key in config["method"]
-        }
-        run(replace(cell, config=config), on_start)
+    def shrunk(table, out):
+        seen = set()
+        for cell in listed(table, out):
+            if not seen >= (names := {("row", cell.config["name"]), ("column", cell.column)}):
+                seen |= names
+                method, data = cell.config["method"], cell.config["data"]
+                kind = "ttt" if "Rotation" in str(method.get("objective")) else "tent"
+                config = cell.config | {"ckpt_path": str(own(kind)[3]), "model": {}, "trainer": {"logger": False}}
+                data |= {"images": str(photos), "source": str(train), "dataset": None, "summary": None, "shifts": "fog"}
+                method |= {key: min(method[key], 2) for key in ("epochs", "steps") if key in method}
+                cells.append(replace(cell, config=config))
+        return cells
 
-    monkeypatch.setattr(benchmark, "_run", shrunk)
+    monkeypatch.setattr(benchmark, "_cells", shrunk)
     mixttt("benchmark", "-c", name, "--out", "table", "--shifts=[fog]", "--seeds=[0]", "--limit=2")
-    assert len(Path("table/cost.csv").read_text().splitlines()) == 1 + len(requests) > 2
+    costs = Path("table").rglob("cost.csv")
+    assert sum(len(path.read_text().splitlines()) - 1 for path in costs) == len(cells) > 1
 
 
 def test_tune_picks_the_best_trial_and_test_takes_it(rotation, train, own, capsys):
