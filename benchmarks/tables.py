@@ -1,20 +1,22 @@
-"""Rewrites the tables of docs/results.md from a finished run of the benchmark `auto_checks`.
+"""Rewrites the tables of docs/results.md from a run of the benchmark `auto_checks`.
 
 Each stands between `<!-- table NAME -->` and `<!-- end -->`. The scores of each shift go to docs/auto_checks.csv.
+Rows that the run lacks are kept, so a run of some columns renews only those.
 """
 
 import argparse
+import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from mixttt_pl.presets import find_config, read_yaml
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts, read_groups
-from mixttt_pl.reports.tables import Table
 
-DOCS = Path(__file__).parents[1] / "docs"
+PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+SCORES = PAGE.with_name("auto_checks.csv")
 OURS = ("align", "auto", "align_single")
 CLEAR_EFFECT = 3
 Columns = dict[str, dict[str, Group]]
@@ -41,7 +43,7 @@ def worst_shift(group: Group) -> str:
 def streams(columns: Columns) -> Rows:
     yield ["Stream", "Unadapted", "`align`", "`auto`", "`auto` against unadapted", "Its worst shift"]
     for name, groups in columns.items():
-        if "clean" not in name and "auto" in groups:
+        if "clean" not in name and {"align", "auto"} <= set(groups):
             auto = groups["auto"]
             errors = error(auto, "source_error"), error(groups["align"]), error(auto)
             yield [name, *errors, shown(paired.against_source(auto)), worst_shift(auto)]
@@ -51,7 +53,7 @@ def rivals(columns: Columns) -> Rows:
     yield ["Stream", "Method", "Error", "`align` against it", "`auto` against it"]
     for name, groups in columns.items():
         for rival, group in groups.items():
-            if rival not in OURS and not rival.startswith(("no_", "harmful_")):
+            if rival not in OURS and not rival.startswith(("no_", "harmful_")) and {"align", "auto"} <= set(groups):
                 differences = (shown(paired.against(groups[own], group)) for own in ("align", "auto"))
                 yield [name, f"`{rival}`", error(group), *differences]
 
@@ -59,7 +61,7 @@ def rivals(columns: Columns) -> Rows:
 def clean(columns: Columns) -> Rows:
     yield ["Stream", "Unadapted", *(f"`{name}`" for name in OURS)]
     for name, groups in columns.items():
-        if "clean" in name:
+        if "clean" in name and "auto" in groups:
             differences = (shown(paired.against_source(groups[own])) if own in groups else "" for own in OURS)
             yield [name, error(groups["auto"], "source_error"), *differences]
 
@@ -73,41 +75,49 @@ def single(columns: Columns) -> Rows:
 
 def ablation(columns: Columns) -> Rows:
     yield ["Without", "Stream", "Of", "Change of error"]
-    rows = []
     for name, groups in columns.items():
         for part, group in groups.items():
             if part.startswith("no_"):
                 whole = "auto" if part == "no_learning" else "align"
-                rows.append([part[3:], name, f"`{whole}`", shown(paired.against(group, groups[whole]))])
-    yield from sorted(rows, key=lambda row: row[0])
+                yield [part[3:], name, f"`{whole}`", shown(paired.against(group, groups[whole]))]
 
 
-def health(columns: Columns) -> Rows:
+def health(scores: list[list[str]]) -> Rows:
     yield ["Methods", "True effect", "Shifts", "Right sign", "Cannot tell", "Wrong sign"]
     counts = {(own, truth): Counter[str]() for own in (True, False) for truth in ("helps", "harms")}
-    for _, method, entry in entries(columns):
-        gain = entry["source_error"] - entry["error"]
-        if entry.get("health") and abs(gain) >= CLEAR_EFFECT:
-            counts[method in OURS, "helps" if gain > 0 else "harms"][entry["health"]["verdict"]] += 1
+    for _, method, _, _, unadapted, adapted, verdict in scores:
+        gain = round(float(unadapted) - float(adapted), 2)
+        if verdict and abs(gain) >= CLEAR_EFFECT:
+            counts[method in OURS, "helps" if gain > 0 else "harms"][verdict] += 1
     for (own, truth), verdicts in counts.items():
         right, unsure, total = verdicts[truth], verdicts["cannot tell"], verdicts.total()
         numbers = total, right, unsure, total - right - unsure
         yield ["`auto`" if own else "The others", truth, *map(str, numbers)]
 
 
-def entries(columns: Columns) -> Iterator[tuple[str, str, dict]]:
+def by_shift(columns: Columns) -> Rows:
+    yield ["stream", "method", "shift", "count", "source_error", "error", "health"]
     for name, groups in columns.items():
-        yield from ((name, method, cell.entries[0]) for method, group in groups.items() for cell in group.cells)
+        for method, group in groups.items():
+            for entry in (cell.entries[0] for cell in group.cells):
+                errors = (f"{entry[key]:.2f}" for key in ("source_error", "error"))
+                verdict = (entry.get("health") or {}).get("verdict", "")
+                yield [name, method, entry["name"], str(entry["count"]), *errors, verdict]
 
 
-def markdown(rows: Rows) -> str:
+def renewed(old: list[list[str]], rows: Rows, key: int, streams: list[str]) -> list[list[str]]:
+    """`rows` with their header, and those of `old` whose first `key` cells they lack, in the order of `streams`."""
+    header, *new = rows
+    merged = {tuple(row[:key]): row for row in [*old, *new]}.values()
+    order = {name: place for place, name in enumerate(streams)}
+    return [header, *sorted(merged, key=lambda row: [(order.get(cell, -1), cell) for cell in row[:key]])]
+
+
+def markdown(rows: list[list[str]]) -> str:
     header, *body = rows
     numeric = [all(re.match(r"[+\N{MINUS SIGN}\d]|$", row[place]) for row in body) for place in range(len(header))]
     lines = [header, ["--:" if right else "---" for right in numeric], *body]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-TABLES: list[Callable[[Columns], Rows]] = [streams, rivals, clean, single, ablation, health]
 
 
 def main() -> None:
@@ -115,19 +125,22 @@ def main() -> None:
     parser.add_argument("run", type=Path, help="the benchmark's --out")
     folder = parser.parse_args().run / "columns"
     names = [column["name"] for column in read_yaml(find_config("auto_checks", "benchmarks"))["columns"]]
-    columns = {name: {group.name: group for group in read_groups([folder / name])} for name in names}
-    page = (DOCS / "results.md").read_text(encoding="utf-8")
-    for table in TABLES:
-        before, mark, rest = page.partition(f"<!-- table {table.__name__} -->\n")
-        page = f"{before}{mark}\n{markdown(table(columns))}\n{rest[rest.index('<!-- end -->') :]}"
-    (DOCS / "results.md").write_text(page, encoding="utf-8")
-    keys = ["name", "count", "source_error", "error"]
-    rows = [
-        [name, method, *(entry[key] for key in keys), (entry.get("health") or {}).get("verdict")]
-        for name, method, entry in entries(columns)
-    ]
-    scores = Table("", ["stream", "method", "shift", *keys[1:], "health"], rows)
-    (DOCS / "auto_checks.csv").write_text(scores.csv(), encoding="utf-8", newline="")
+    present = [name for name in names if (folder / name).is_dir()]
+    columns = {name: {group.name: group for group in read_groups([folder / name])} for name in present}
+    with SCORES.open(encoding="utf-8", newline="") as file:
+        scores = renewed(list(csv.reader(file))[1:], by_shift(columns), 3, names)
+    with SCORES.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(scores)
+    tables = {table.__name__: (table(columns), 1) for table in (streams, clean, single)}
+    tables |= {table.__name__: (table(columns), 2) for table in (rivals, ablation)}
+    tables["health"] = health(scores[1:]), 2
+
+    def rewrite(block: re.Match[str]) -> str:
+        old = [line[2:-2].split(" | ") for line in block[2].strip().splitlines()[2:]]
+        return f"<!-- table {block[1]} -->\n\n{markdown(renewed(old, *tables[block[1]], names))}\n<!-- end -->"
+
+    page = re.sub(r"<!-- table (\w+) -->(.*?)<!-- end -->", rewrite, PAGE.read_text(encoding="utf-8"), flags=re.DOTALL)
+    PAGE.write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

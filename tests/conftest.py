@@ -5,6 +5,7 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+torch.set_num_threads(1)  # Before any fixture: the thread count changes the last bits of trained weights.
 
 
 @pytest.fixture(autouse=True)
@@ -13,7 +14,6 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("MIXTTT_DEBUG", raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    torch.set_num_threads(1)
     # Its thread would end the whole test process at any later SIGTERM. Tests of several devices start their own.
     monkeypatch.setattr("mixttt_pl.runs.trainer.watch", lambda trainer: None)
 
