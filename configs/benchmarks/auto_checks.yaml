@@ -1,7 +1,6 @@
 # auto, align and align_single on many kinds of stream, beside their nearest rivals, and without each of their parts.
 # The results page of the manual says how to lay out the data.
 #   mixttt benchmark -c auto_checks --root data --out runs/auto_checks
-trainer: {precision: bf16-mixed}
 data: {limit: 1000}
 ckpt_path: cifar10_contrastive
 against: [auto, align]
