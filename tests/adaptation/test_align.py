@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.data import DataLoader, TensorDataset
 
 from mixttt_pl import adapt, load, summarise
-from mixttt_pl.adaptation.align import window
+from mixttt_pl.adaptation.align import clusters, window
 from mixttt_pl.adaptation.align.order import ClassOrder
 from mixttt_pl.adaptation.static import static_weights
 from mixttt_pl.data.digits import digits
@@ -285,3 +285,14 @@ def test_says_what_cannot_be_exported():
     adapter.load_state_dict({key: value for key, value in adapter.state_dict().items() if key != "recent"})
     with pytest.raises(ValueError, match="saved without the stream's statistics"):
         adapter.export()
+
+
+def test_many_shifts_that_fill_each_others_gaps_are_kept_apart():
+    generator = torch.Generator().manual_seed(0)
+    means = 5 * torch.eye(30)[:8]
+    means[:, -1] = 6
+    means[0, -1] = -6
+    rows = means.repeat_interleave(200, 0) + torch.randn(1600, 30, generator=generator)
+    found = clusters.nearest(rows, clusters.cluster(rows, 2.0))[1].view(8, 200)
+    assert len(found.mode(1).values.unique()) == 8
+    assert len(clusters.cluster(rows[200:400], 2.0)) == 1

@@ -5,16 +5,25 @@ from torch import Tensor
 
 MOST_CLUSTERS = 24
 SMALLEST_CLUSTER = 12
+FINER, SMALLEST_FINE_CLUSTER = 0.1, 64
 RIDGE = 0.1
 
 
 def cluster(signatures: Tensor, separation: float) -> Tensor:
-    """The centres of N x D signatures. A cluster splits while its halves lie `separation` apart, squared and over D."""
+    """The centres of N x D signatures. A cluster splits while its halves lie `separation` apart, squared and over D.
+
+    After a first split the shifts are known to be mixed. Many of them fill the gaps between each other, so from then
+    on a far smaller distance will do, if both halves are large enough to measure.
+    """
     done: list[Tensor] = []
     waiting = [signatures]
     while waiting:
         rows = waiting.pop(0)
-        halves = _halves(rows, separation) if len(done) + len(waiting) + 2 <= MOST_CLUSTERS else None
+        halves = None
+        if len(done) + len(waiting) + 2 <= MOST_CLUSTERS:
+            halves = _halves(rows, separation, SMALLEST_CLUSTER)
+            if halves is None and (done or waiting):
+                halves = _halves(rows, FINER * separation, SMALLEST_FINE_CLUSTER)
         done += [] if halves else [rows.mean(0)]
         waiting += halves or []
     centres = _refined(signatures, torch.stack(done))
@@ -55,9 +64,9 @@ def mahalanobis(difference: Tensor, precision: Tensor) -> float:
     return float(difference @ precision @ difference) / len(difference)
 
 
-def _halves(rows: Tensor, separation: float) -> list[Tensor] | None:
+def _halves(rows: Tensor, separation: float, smallest: int) -> list[Tensor] | None:
     for _ in range(4):
-        if len(rows) < 2 * SMALLEST_CLUSTER:
+        if len(rows) < 2 * smallest:
             return None
         centred = rows - rows.mean(0)
         direction = torch.linalg.eigh(centred.T @ centred)[1][:, -1]
@@ -65,7 +74,7 @@ def _halves(rows: Tensor, separation: float) -> list[Tensor] | None:
         centres = _refined(rows, rows.mean(0) + torch.stack([direction, -direction]))
         second = nearest(rows, centres)[1] == 1
         smaller, larger = sorted([rows[~second], rows[second]], key=len)
-        if len(smaller) >= max(SMALLEST_CLUSTER, len(rows) // 25):
+        if len(smaller) >= max(smallest, len(rows) // 25):
             return [larger, smaller] if (centres[0] - centres[1]).square().mean() > separation else None
         rows = larger  # A few outliers would hide a real split.
     return None
