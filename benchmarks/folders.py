@@ -23,13 +23,14 @@ def imagenet(pictures: Path, source: Path, out: Path) -> None:
 
 
 def single_classes(root: Path) -> None:
-    """Clean images, with each class as a domain of its own."""
+    """Clean images, with each class as a domain of its own. A folder with a class's name would be read as that class."""
     cifar = CIFAR10(root, train=False)
     for number, (image, label) in enumerate(cifar):
         name = cifar.classes[label]
-        image.save(made(root / "cifar10_by_class" / name / name) / f"{number}.png")
+        image.save(made(root / "cifar10_by_class" / f"only_{name}" / name) / f"{number}.png")
     for folder in (root / "pacs/domains/photo").iterdir():
-        shutil.copytree(folder, root / "pacs/photos_by_class" / folder.name / folder.name, dirs_exist_ok=True)
+        domain = root / "pacs/photos_by_class" / f"only_{folder.name}"
+        shutil.copytree(folder, domain / folder.name, dirs_exist_ok=True)
 
 
 def made(folder: Path) -> Path:

@@ -110,7 +110,7 @@ class Fit(Command):
         self.trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
         unfinished = {"unfinished": True} if stopped_early(self.trainer) else {}
         if self.trainer.is_global_zero:
-            check_converging(network, self.trainer.current_epoch - 1)
+            check_converging(network, self.trainer.current_epoch - 1, final=True)
             summary = training.summary(self.trainer.strategy.root_device)
             checkpoint.save(network, out / FINAL, **data.record(), **unfinished, summary=summary)
             self._log_settings(config)

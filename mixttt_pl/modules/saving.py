@@ -37,10 +37,11 @@ class LastWholeEpoch(ModelCheckpoint):
 
 
 @torch.no_grad()
-def check_converging(network: Network, epoch: int) -> None:
+def check_converging(network: Network, epoch: int, final: bool) -> None:
+    """Only the `final` model must give finite logits: until then, BatchNorm's stored statistics may lag the weights."""
     assert network.architecture is not None
     example = example_for(network.architecture).to(next(network.parameters()))
-    if not_finite(network) or not deepcopy(network).eval()(example).isfinite().all():
+    if not_finite(network) or (final and not deepcopy(network).eval()(example).isfinite().all()):
         raise ValueError(
             f"Training diverged in epoch {epoch + 1}: the weights or the logits are no longer finite, and were not "
             "saved. Lower --recipe.lr, or set --trainer.gradient_clip_val."

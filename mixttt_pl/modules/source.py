@@ -88,7 +88,7 @@ class SourceModule(LightningModule):
 
     def on_train_epoch_end(self) -> None:
         """Runs before the checkpoint is saved."""
-        check_converging(self.network, self.current_epoch)
+        check_converging(self.network, self.current_epoch, self.current_epoch + 1 == self.trainer.max_epochs)
 
     def validation_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
         if len(batch[1]):

@@ -29,6 +29,7 @@ def test_each_preset_takes_steps(name, train, monkeypatch):
     flags = [
         "--model.image_size=16",
         "--data.batch_size=4",
+        "--recipe.lr=0.001",  # The presets' rates are for their own batch sizes, and diverge at this one.
         "--data.holdout=0",
         "--trainer.max_steps=2",
         "--pretrained=false",

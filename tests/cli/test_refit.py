@@ -101,6 +101,22 @@ def test_a_diverged_fit_fails_and_saves_nothing(fit, capsys):
     assert not list(Path("out").glob("*.ckpt"))
 
 
+@pytest.mark.parametrize("epoch", [0, 2])
+def test_stale_statistics_fail_a_fit_only_at_its_end(fit, epoch, monkeypatch, capsys):
+    def lag(module, *_):
+        for name, buffer in module.named_buffers():
+            if name.endswith("running_mean"):
+                buffer.fill_(-3e38 if module.current_epoch == epoch else 0)
+
+    monkeypatch.setattr(SourceModule, "on_train_batch_end", lag)
+    if epoch:
+        assert "diverged in epoch 3" in refusal(capsys, *fit, "--model.norm=batch", "--out=out")
+        assert not Path("out/model.ckpt").exists() and torch.load("out/last.ckpt")["epoch"] == 1
+    else:
+        mixttt(*fit, "--model.norm=batch", "--out=out")
+        assert load("out/model.ckpt").eval()(torch.rand(2, 3, 8, 8)).isfinite().all()
+
+
 def test_dropout_draws_the_same_after_resuming(fit, monkeypatch):
     draws, loss = [], SourceModule._loss
     monkeypatch.setattr(SourceModule, "_loss", lambda *args: draws.append(torch.rand(()).item()) or loss(*args))
