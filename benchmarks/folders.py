@@ -23,7 +23,7 @@ def imagenet(pictures: Path, source: Path, out: Path) -> None:
 
 
 def single_classes(root: Path) -> None:
-    """Clean images, with each class as a domain of its own. A folder with a class's name would be read as that class."""
+    """Clean images, with each class as a domain of its own, under a name that is not a class's."""
     cifar = CIFAR10(root, train=False)
     for number, (image, label) in enumerate(cifar):
         name = cifar.classes[label]

@@ -18,6 +18,7 @@ from mixttt_pl.reports.groups import Group, mean_over_shifts, read_groups
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 SCORES = PAGE.with_name("auto_checks.csv")
 OURS = ("align", "auto", "align_single")
+FOREIGN = ("published", "ResNet-18", "ViT-Tiny")
 CLEAR_EFFECT = 3
 Columns = dict[str, dict[str, Group]]
 Rows = Iterator[list[str]]
@@ -47,6 +48,14 @@ def streams(columns: Columns) -> Rows:
             auto = groups["auto"]
             errors = error(auto, "source_error"), error(groups["align"]), error(auto)
             yield [name, *errors, shown(paired.against_source(auto)), worst_shift(auto)]
+
+
+def foreign(columns: Columns) -> Rows:
+    yield ["Stream", "Unadapted", "`align`", "Difference", "Its worst shift"]
+    for name, groups in columns.items():
+        if name in FOREIGN and (group := groups.get("align")):
+            errors = error(group, "source_error"), error(group)
+            yield [name, *errors, shown(paired.against_source(group)), worst_shift(group)]
 
 
 def rivals(columns: Columns) -> Rows:
@@ -131,7 +140,7 @@ def main() -> None:
         scores = renewed(list(csv.reader(file))[1:], by_shift(columns), 3, names)
     with SCORES.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows(scores)
-    tables = {table.__name__: (table(columns), 1) for table in (streams, clean, single)}
+    tables = {table.__name__: (table(columns), 1) for table in (streams, foreign, clean, single)}
     tables |= {table.__name__: (table(columns), 2) for table in (rivals, ablation)}
     tables["health"] = health(scores[1:]), 2
 

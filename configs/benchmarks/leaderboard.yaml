@@ -1,0 +1,36 @@
+# The online methods that need no auxiliary head, at their presets, on eight kinds of stream.
+# The results page of the manual says how to lay out the data.
+#   mixttt benchmark -c leaderboard --root data --out runs/leaderboard
+ckpt_path: cifar10_contrastive
+data: {limit: 1000}
+against: [auto]
+columns:
+  - {name: shuffled}
+  - {name: continual, data: {stream: continual}}
+  - {name: mixed, data: {stream: mixed}}
+  - {name: sorted, data: {stream: sorted}}
+  - {name: one image a call, data: {batch_size: 1}}
+  - {name: clean, shifts: [clean], data: {limit: 10000}}
+  - name: PACS
+    ckpt_path: data/pacs/photos.pth
+    model: {backbone: timm/resnet18, image_size: 96}
+    shifts: [cartoon, sketch]
+    data: {images: data/pacs/domains, source: data/pacs/train_photos, summary: data/pacs/photos.summary, limit: 4000, batch_size: 64}
+  - name: ImageNet
+    ckpt_path: timm/resnet18.a1_in1k
+    data: {images: data/imagenet/test-C, source: data/imagenet/source, summary: data/imagenet/resnet18.summary, batch_size: 64}
+methods:
+  - {config: source}
+  - {config: auto}
+  - {config: align}
+  - {config: norm}
+  - {config: tent}
+  - {config: mixtent}
+  - {config: sar}
+  - {config: spectral_online}
+  - {config: lame}
+  - {config: eata}
+  - {config: deyo}
+  - {config: rotta}
+  - {config: roid}
+  - {config: cotta, data: {limit: 200}}  # It may predict 32 views of each image.
