@@ -10,6 +10,7 @@ torch.set_num_threads(1)  # Before any fixture: the thread count changes the las
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
+    torch.manual_seed(0)  # Otherwise a new layer's weights depend on which tests ran before.
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MIXTTT_DEBUG", raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

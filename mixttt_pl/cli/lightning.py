@@ -16,7 +16,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 from mixttt_pl.cli.arguments import resolve_configs
 from mixttt_pl.cli.spelling import flags_in, suggestion
 from mixttt_pl.runs.signals import TERMINATED
-from mixttt_pl.runs.trainer import full_precision_name, make_trainer
+from mixttt_pl.runs.trainer import full_precision_name, make_trainer, trainer_for_parsing
 
 QUIET = [
     "LightningCLI's args parameter",
@@ -93,7 +93,7 @@ class Command(LightningCLI):
         return {self.name: LightningCLI.subcommands()[self.name] | {"weights_only", "verbose", "return_predictions"}}
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.add_lightning_class_args(trainer_for_parsing(), "trainer")
         parser.set_defaults({"trainer.use_distributed_sampler": False, "trainer.devices": 1})
         parser.add_argument("--out", type=str | None, help="The output folder. The same command resumes in it.")
 

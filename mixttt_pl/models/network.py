@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.models.layout import Layout
 
+CHANNELS_LAST_CRASHES = torch.__version__ < "2.14"
+"""In GroupNorm's backward pass on a CPU, where only the layer's own weights need a gradient."""
+
 
 class Network(nn.Module):
     """Classifies N x C x H x W images in [0, 1]. Auxiliary `heads` read the encoder's output too."""
@@ -49,6 +52,8 @@ class Normalise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = ((images.flip(1) if self.bgr else images) - self.mean) / self.std
+        if images.is_cpu and self.norm != "batch" and CHANNELS_LAST_CRASHES:
+            return images.contiguous()
         # Convolutions are faster with channels last and GroupNorm is slower: on a CPU, float32 gains, bfloat16 loses.
         plain_cpu = images.is_cpu and not torch.is_autocast_enabled("cpu")
         channels_last = self.norm == "batch" or (self.norm == "group" and plain_cpu)

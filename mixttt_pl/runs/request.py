@@ -6,13 +6,13 @@ from functools import cache
 from typing import Any, Literal
 
 from jsonargparse import ArgumentError, ArgumentParser
-from lightning import Trainer
 
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.methods import changed
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.runs.inputs import Inputs
+from mixttt_pl.runs.trainer import trainer_for_parsing
 
 Command = Literal["validate", "test", "predict"]
 ClassPath = str | dict[str, Any] | None
@@ -84,5 +84,5 @@ def parse_request(config: dict[str, Any], where: str) -> Request:
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(Request, skip={"trainer"})
-    parser.add_class_arguments(Trainer, "trainer", instantiate=False)
+    parser.add_class_arguments(trainer_for_parsing(), "trainer", instantiate=False)
     return parser

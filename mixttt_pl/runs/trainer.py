@@ -40,6 +40,16 @@ def make_trainer(out: Path, options: Mapping[str, Any], *callbacks: Callback) ->
     return trainer
 
 
+def trainer_for_parsing() -> type[Trainer]:
+    """Trainer, with hints that make `limit_train_batches: 1` one batch, and not the share 1.0.
+
+    A parser tries a union's types in order, and `typing` caches equal unions in whichever order it met first.
+    """
+    hints, count_first = Trainer.__init__.__annotations__, int | float | None
+    hints.update({name: count_first for name, hint in hints.items() if hint == count_first})
+    return Trainer
+
+
 def full_precision_name(precision: Any) -> str:
     """Lightning's long name for a precision. Refuses those that the Loop cannot work in."""
     name = str(precision or "32-true")
