@@ -83,7 +83,7 @@ methods:
   - {config: align, name: no_order, method: {stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment]},
      columns: [sorted, GN sorted, runs of 20, runs of 5]}
   - {config: align, name: no_filter, method: &unfiltered {stages: [ShiftWindow, ChanceGate, MomentAlignment, ClassOrder]},
-     columns: [shuffled, GN shuffled]}
+     columns: [shuffled, GN shuffled, PACS]}
   - {config: align, name: no_moments, method: &filtered {stages: [ShiftWindow, ChanceGate, SpectrumFilter, ClassOrder]},
      columns: [shuffled, GN shuffled]}
   - {config: align, name: no_gate, method: {stages: [ShiftWindow, SpectrumFilter, MomentAlignment, ClassOrder]},
