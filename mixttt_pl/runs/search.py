@@ -10,6 +10,7 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from scipy.stats import qmc
 from torch import Tensor
 
 from mixttt_pl.adaptation.loop import Loop
@@ -17,6 +18,8 @@ from mixttt_pl.adaptation.method import Method
 from mixttt_pl.data.images import as_floats
 from mixttt_pl.methods import changed, setting
 
+BLIND_TRIALS = 5
+"""Optuna's proposals rest on the earlier errors only after so many."""
 Sample = tuple[Tensor, Tensor, Tensor]
 """One shift's images, their indices and their labels."""
 
@@ -67,13 +70,17 @@ def run_trials(
     seconds: float,
     seed: int,
     earlier: list[Trial],
+    count: int | None = None,
 ) -> Iterator[Trial]:
     """First the method as it stands, then Optuna's proposals. A trial that the budget cuts short is dropped.
 
-    The `earlier` trials of an interrupted search count against the budget, and are not run again.
+    The `earlier` trials of an interrupted search count against the budget, and are not run again. If the `count`
+    of trials is known, the first proposals cover each range evenly, since a few random ones may all fall together.
     """
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=5, seed=seed))
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=BLIND_TRIALS, seed=seed))
+    for values in _spread(space, min(count - 1, BLIND_TRIALS) if count else 0, seed):
+        study.enqueue_trial(values)
     deadline = time.monotonic() + seconds - sum(trial.seconds for trial in earlier)
     errors = {_key(trial.settings): trial.error for trial in earlier}
     # Optuna takes only single values as choices, so it chooses among their numbers.
@@ -98,6 +105,19 @@ def run_trials(
             name: choices[name][value] if name in choices else _rounded(value, space[name])
             for name, value in proposal.params.items()
         }
+
+
+def _spread(space: dict[str, BaseDistribution], count: int, seed: int) -> Iterator[dict[str, float]]:
+    """Each range is cut into `count` equal parts, and the middle of each part is taken once."""
+    ranges = {name: kind for name, kind in space.items() if isinstance(kind, FloatDistribution | IntDistribution)}
+    for shares in qmc.LatinHypercube(len(ranges), scramble=False, rng=seed).random(count).tolist():
+        values = {}
+        for (name, kind), share in zip(ranges.items(), shares, strict=True):
+            value = (
+                kind.low * (kind.high / kind.low) ** share if kind.log else kind.low + (kind.high - kind.low) * share
+            )
+            values[name] = round(value) if isinstance(kind, IntDistribution) else value
+        yield values
 
 
 def _is_count(method: Method, name: str) -> bool:

@@ -83,7 +83,7 @@ def tune(
             return Loop(network, method, source=partners, summary=source_summary, seed=seed, precision=precision)
 
         samples, seconds = list(map(_sample, shifts)), math.inf if minutes is None else 60 * minutes
-        further = run_trials(method, space, make_loop, samples, batch_size, seconds, seed, list(done))
+        further = run_trials(method, space, make_loop, samples, batch_size, seconds, seed, list(done), trials)
         for trial in islice(further, trials and max(trials - len(done), 0)):
             done.append(trial)
             write_json(out / TRIALS, {"format_version": FORMAT_VERSION, **identity, "trials": list(map(asdict, done))})

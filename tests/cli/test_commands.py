@@ -129,6 +129,12 @@ def test_tune_picks_the_best_trial_and_test_takes_it(rotation, train, own, capsy
     assert "Unknown setting rate" in refusal(capsys, *command, "--search", "{rate: [1]}")
 
 
+def test_five_trials_cover_the_range_of_rates(own, train):
+    mixttt("tune", *own("tent")[:4], "--data.source", train, "--data.shifts=clean", "--trials=5", "--out=tuned")
+    first, *rest = (trial["settings"]["lr"] for trial in json.loads(Path("tuned/trials.json").read_text())["trials"])
+    assert first == 0.001 and sorted(rest) == [0.00018, 0.00056, 0.0018, 0.0056]
+
+
 def test_tune_takes_lists_and_a_trial_count_and_its_command_runs(own, train, photos, capsys):
     search = "{test_weight: [[0.5, 0.6], [0.7, 0.8], [0.9, 1.0]], steps: {low: 1, high: 2}}"
     flags = [*own("mixtent")[:4], "--data.source", train, "--data.shifts=saturate", "--search", search]
