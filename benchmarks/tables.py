@@ -1,37 +1,30 @@
 """Rewrites the tables of docs/results.md from a run of the benchmark `auto_checks`.
 
 Each stands between `<!-- table NAME -->` and `<!-- end -->`. The scores of each shift go to docs/auto_checks.csv.
-Rows that the run lacks are kept, so a run of some columns renews only those.
+Rows that the run lacks or has not finished are kept, so a run of some columns renews only those.
 """
 
 import argparse
 import csv
-import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from mixttt_pl.presets import find_config, read_yaml
-from mixttt_pl.reports import paired
-from mixttt_pl.reports.groups import Group, mean_over_shifts, read_groups
+from pages import DOCS, Columns, finished, read_table, rewrite, shown
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+from mixttt_pl.reports import paired
+from mixttt_pl.reports.groups import Group, mean_over_shifts
+
+PAGE = DOCS / "results.md"
 SCORES = PAGE.with_name("auto_checks.csv")
 OURS = ("align", "auto", "align_single")
 FOREIGN = ("published", "ResNet-18", "ViT-Tiny")
 CLEAR_EFFECT = 3
-Columns = dict[str, dict[str, Group]]
 Rows = Iterator[list[str]]
 
 
 def error(group: Group, score: str = "error") -> str:
     return f"{mean_over_shifts(group.cells, score):.1f}"
-
-
-def shown(difference: paired.Difference | None) -> str:
-    assert difference is not None
-    mean, low, high = (round(value or 0, 1) + 0.0 for value in (difference.mean, difference.low, difference.high))
-    return f"{mean:+.1f} [{low:.1f}, {high:.1f}]".replace("-", "\N{MINUS SIGN}")
 
 
 def worst_shift(group: Group) -> str:
@@ -122,20 +115,13 @@ def renewed(old: list[list[str]], rows: Rows, key: int, streams: list[str]) -> l
     return [header, *sorted(merged, key=lambda row: [(order.get(cell, -1), cell) for cell in row[:key]])]
 
 
-def markdown(rows: list[list[str]]) -> str:
-    header, *body = rows
-    numeric = [all(re.match(r"[+\N{MINUS SIGN}\d]|$", row[place]) for row in body) for place in range(len(header))]
-    lines = [header, ["--:" if right else "---" for right in numeric], *body]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path, help="the benchmark's --out")
-    folder = parser.parse_args().run / "columns"
-    names = [column["name"] for column in read_yaml(find_config("auto_checks", "benchmarks"))["columns"]]
-    present = [name for name in names if (folder / name).is_dir()]
-    columns = {name: {group.name: group for group in read_groups([folder / name])} for name in present}
+    parser.add_argument("--root", default="data", help="its --root")
+    options = parser.parse_args()
+    columns = finished("auto_checks", options.run, options.root)
+    names = list(columns)
     with SCORES.open(encoding="utf-8", newline="") as file:
         scores = renewed(list(csv.reader(file))[1:], by_shift(columns), 3, names)
     with SCORES.open("w", encoding="utf-8", newline="") as file:
@@ -143,13 +129,7 @@ def main() -> None:
     tables = {table.__name__: (table(columns), 1) for table in (streams, foreign, clean, single)}
     tables |= {table.__name__: (table(columns), 2) for table in (rivals, ablation)}
     tables["health"] = health(scores[1:]), 2
-
-    def rewrite(block: re.Match[str]) -> str:
-        old = [line[2:-2].split(" | ") for line in block[2].strip().splitlines()[2:]]
-        return f"<!-- table {block[1]} -->\n\n{markdown(renewed(old, *tables[block[1]], names))}\n<!-- end -->"
-
-    page = re.sub(r"<!-- table (\w+) -->(.*?)<!-- end -->", rewrite, PAGE.read_text(encoding="utf-8"), flags=re.DOTALL)
-    PAGE.write_text(page, encoding="utf-8")
+    rewrite(PAGE, {name: renewed(read_table(PAGE, name)[1:], *table, names) for name, table in tables.items()})
 
 
 if __name__ == "__main__":

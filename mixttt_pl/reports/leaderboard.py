@@ -1,6 +1,8 @@
 """Methods against columns of data: each method's largest gap to a column's best, and its cost."""
 
+from dataclasses import replace
 from statistics import median
+from typing import TypeVar
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,6 +15,9 @@ from mixttt_pl.reports.report import Report
 from mixttt_pl.reports.tables import Cell, Score, Table, with_best
 
 LARGEST_SHOWN_GAP = 10
+Value = TypeVar("Value")
+Grid = dict[str, dict[str, Value | None]]
+"""By column, then by method."""
 
 
 def leaderboard(columns: dict[str, list[Group]], links: dict[str, str]) -> Report:
@@ -20,7 +25,12 @@ def leaderboard(columns: dict[str, list[Group]], links: dict[str, str]) -> Repor
     errors = {name: _errors(groups) for name, groups in columns.items()}
     gaps = {name: _gaps(groups, errors[name]) for name, groups in columns.items()}
     costs = {name: {group.name: relative_cost(group) for group in groups} for name, groups in columns.items()}
-    methods = list(dict.fromkeys(group.name for groups in columns.values() for group in groups))
+    return replace(ranking(errors, gaps, costs), remarks=_fewer_images(columns), links=links)
+
+
+def ranking(errors: Grid[Score], gaps: Grid[float], costs: Grid[float]) -> Report:
+    columns = list(errors)
+    methods = list(dict.fromkeys(method for of_column in errors.values() for method in of_column))
     largest = {method: max(_across(gaps, method), default=None) for method in methods}
     typical = {method: median(found) if (found := _across(costs, method)) else None for method in methods}
     # A method that sat out a column has had fewer chances to lose, so it ranks after those that ran in all.
@@ -33,7 +43,7 @@ def leaderboard(columns: dict[str, list[Group]], links: dict[str, str]) -> Repor
         marked = None if gap is None else Score(gap, best=method in complete and gap == smallest)
         return [method, *(errors[name].get(method) for name in columns), marked, typical[method]]
 
-    def by_column(values: dict[str, dict[str, float | None]]) -> list[list[Cell]]:
+    def by_column(values: Grid[float]) -> list[list[Cell]]:
         return [[method, *(values[name].get(method) for name in columns)] for method in methods]
 
     note = (
@@ -48,10 +58,10 @@ def leaderboard(columns: dict[str, list[Group]], links: dict[str, str]) -> Repor
     }
     points = {method: (cost, largest[method] or 0) for method in complete if (cost := typical[method])}
     figures = {"leaderboard": {"The gaps, and the largest gap against cost": _figure(tables["gaps"], points)}}
-    return Report(tables, figures, remarks=_fewer_images(columns), links=links)
+    return Report(tables, figures)
 
 
-def _across(values: dict[str, dict[str, float | None]], method: str) -> list[float]:
+def _across(values: Grid[float], method: str) -> list[float]:
     return [value for of_column in values.values() if (value := of_column.get(method)) is not None]
 
 

@@ -140,13 +140,27 @@ def benchmark(table: Benchmark, out: Path, on_start: Callable[[int, int, Cell], 
     """
     refuse_torchrun("It starts its own processes: give it `trainer: {devices: N}`.")
     _check(table)
-    cells = list({cell.folder: cell for cell in _cells(table, out)}.values())
+    cells = list({cell.folder: cell for cell in cells_of(table, out)}.values())
     if not cells:
         raise ValueError("None of these rows runs in these columns.")
     for number, cell in enumerate(cells, 1):
         _run(cell, lambda _, number=number, cell=cell: on_start(number, len(cells), cell))  # type: ignore[misc]
         gc.collect()  # A Trainer and its module refer to each other, which keeps the images and GPU memory.
     return cells
+
+
+def cells_of(table: Benchmark, out: Path) -> Iterator[Cell]:
+    for column, row in product(table.columns or [Column(name="")], table.methods):
+        chosen = row.title in (table.only or [row.title]) and column.name in (table.only_columns or [column.name])
+        if not chosen or (row.columns is not None and column.name not in row.columns):
+            continue
+        config = _config(table, column, row)
+        request = parse_request(config, f"The row {row.title}")  # A slip in the last row shows before the first runs.
+        shifts, severities = _shift_names(request), request.data.severities
+        for seed, severity in product(table.seeds, severities):
+            for name, data in _parts(request, shifts, severity):
+                folder = column_folder(out, column.name) / "cells" / row.title / f"seed{seed}" / name
+                yield Cell(column.name, folder, _merged(config, {"seed_everything": seed, "data": data}))
 
 
 def column_folder(out: Path, name: str) -> Path:
@@ -170,20 +184,6 @@ def _check_names(kind: str, names: list[str]) -> None:
     clash = len({name.casefold() for name in names}) < len(names)
     if clash or any(not name or name.startswith(".") or "/" in name or "\\" in name for name in names):
         raise ValueError(f"Each {kind} needs a `name` of its own that can name a folder, and these are {names}.")
-
-
-def _cells(table: Benchmark, out: Path) -> Iterator[Cell]:
-    for column, row in product(table.columns or [Column(name="")], table.methods):
-        chosen = row.title in (table.only or [row.title]) and column.name in (table.only_columns or [column.name])
-        if not chosen or (row.columns is not None and column.name not in row.columns):
-            continue
-        config = _config(table, column, row)
-        request = parse_request(config, f"The row {row.title}")  # A slip in the last row shows before the first runs.
-        shifts, severities = _shift_names(request), request.data.severities
-        for seed, severity in product(table.seeds, severities):
-            for name, data in _parts(request, shifts, severity):
-                folder = column_folder(out, column.name) / "cells" / row.title / f"seed{seed}" / name
-                yield Cell(column.name, folder, _merged(config, {"seed_everything": seed, "data": data}))
 
 
 def _config(table: Benchmark, column: Column, row: Row) -> Config:

@@ -92,7 +92,7 @@ def test_a_finished_cell_or_trial_is_freed_before_the_next(command, contrastive,
 @pytest.mark.parametrize("name", presets("benchmarks"))
 def test_each_benchmark_preset_runs(name, own, photos, train, monkeypatch):
     """The first cell of each row and of each column, on the tiny data and for at most two epochs."""
-    listed, cells = benchmark._cells, []
+    listed, cells = benchmark.cells_of, []
 
     def shrunk(table, out):
         seen = set()
@@ -107,7 +107,7 @@ def test_each_benchmark_preset_runs(name, own, photos, train, monkeypatch):
                 cells.append(replace(cell, config=config))
         return cells
 
-    monkeypatch.setattr(benchmark, "_cells", shrunk)
+    monkeypatch.setattr(benchmark, "cells_of", shrunk)
     mixttt("benchmark", "-c", name, "--out", "table", "--shifts=[fog]", "--seeds=[0]", "--limit=2")
     costs = Path("table").rglob("cost.csv")
     assert sum(len(path.read_text().splitlines()) - 1 for path in costs) == len(cells) > 1
