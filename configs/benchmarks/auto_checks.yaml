@@ -88,6 +88,8 @@ methods:
      columns: [shuffled, GN shuffled]}
   - {config: align, name: no_gate, method: {stages: [ShiftWindow, SpectrumFilter, MomentAlignment, ClassOrder]},
      columns: [clean, clean one class, PACS clean, PACS clean one class]}
+  - {config: align, name: no_following, method: {stages: [ShiftWindow, ChanceGate, SpectrumFilter, {class_path: MomentAlignment, init_args: {follow: 0}}, ClassOrder]},
+     columns: [sorted, PACS]}
   - {config: align, name: no_clusters, method: {stages: [{class_path: ShiftWindow, init_args: {separation: 1.0e+9}}, ChanceGate, SpectrumFilter, MomentAlignment, ClassOrder]},
      columns: [mixed]}
   - {config: align, name: no_restart, method: {stages: [{class_path: ShiftWindow, init_args: {change: 1.0e+9}}, ChanceGate, SpectrumFilter, MomentAlignment, ClassOrder]},

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 UNDESCRIBED = ("chunk", "memory_limit", "cuda_graph")
 # Settings added after format version 1 are left out at these defaults, so that earlier descriptions stay equal.
 LATER_SETTINGS: dict[str, Any] = {"stages": []}
-LATER_INIT_ARGS: dict[str, dict[str, Any]] = {"MarginalEntropy": {"augmentations": "pillow"}}
+LATER_INIT_ARGS: dict[str, dict[str, Any]] = {
+    "MarginalEntropy": {"augmentations": "pillow"},
+    "MomentAlignment": {"follow": 1.0},
+}
 
 
 def describe(method: "Method") -> dict[str, Any]:
@@ -34,8 +37,9 @@ def canonical(description: Mapping[str, Any]) -> dict[str, Any]:
     """A description from any release, in the form that today's `describe` would give it."""
     plain = _without({name: value for name, value in description.items() if name not in UNDESCRIBED}, LATER_SETTINGS)
     if objective := plain.get("objective"):
-        later = LATER_INIT_ARGS.get(objective["class_path"], {})
-        plain["objective"] = objective | {"init_args": _without(objective.get("init_args", {}), later)}
+        plain["objective"] = _canonical_part(objective)
+    if stages := plain.get("stages"):
+        plain["stages"] = list(map(_canonical_part, stages))
     return plain
 
 
@@ -65,6 +69,10 @@ def code_digests(method: "Method") -> dict[str, str]:
 
 def _part(part: Any) -> dict[str, Any]:
     return {"class_path": _class_path(type(part)), "init_args": asdict(part) if is_dataclass(part) else {}}  # type: ignore[arg-type]
+
+
+def _canonical_part(part: dict[str, Any]) -> dict[str, Any]:
+    return part | {"init_args": _without(part.get("init_args", {}), LATER_INIT_ARGS.get(part["class_path"], {}))}
 
 
 def _settings(part: Any) -> dict[str, Any]:

@@ -125,6 +125,14 @@ def test_a_new_shift_is_noticed_and_mixed_ones_are_kept_apart():
     assert error(streamed(blind, torch.cat(parts)[order]), labels.repeat(3)[order]) > apart + 8
 
 
+def test_following_the_mix_of_classes_helps_an_uneven_stream_and_can_be_switched_off():
+    images, labels = digit_images(True)
+    images, labels = shifted(images[labels < 2], "blur"), labels[labels < 2]
+    following, fixed = adapter_for("batch", "align"), adapter_for("batch", "align", **{"moments.follow": 0})
+    assert error(streamed(following, images), labels) < error(streamed(fixed, images), labels) - 10
+    assert "follow" not in str(following.method.describe()) and "follow" in str(fixed.method.describe())
+
+
 def test_memory_does_not_grow_with_the_stream(monkeypatch):
     monkeypatch.setattr(window, "MOST_IMAGES", 64)
     monkeypatch.setattr(window, "LONGEST_SPAN", 256)

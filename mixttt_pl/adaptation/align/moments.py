@@ -45,9 +45,11 @@ class MomentAlignment(Stage):
 
     Args:
         single: The share of an image's own statistics, where it is corrected alone.
+        follow: The largest share of the predicted mix to follow. Use 0 if the stream is known to have the source's.
     """
 
     single: float = 0.15
+    follow: float = 1.0
 
     name = "moments"
     uses_source = True
@@ -57,6 +59,7 @@ class MomentAlignment(Stage):
 
     def __post_init__(self) -> None:
         check_range("moments.single", self.single, 0, 1)
+        check_range("moments.follow", self.follow, 0, 1)
 
     def observe(self, step: Step) -> None:
         if "groups" in step.notes:
@@ -112,7 +115,7 @@ class MomentAlignment(Stage):
             return {"layers": {}, LOGITS: torch.zeros_like(mix), "weight": 0.0, "followed": 0.0}
         if (order := step.stage(ClassOrder)) and order.ordered:
             mix, skew = class_mix(order.smoothed(first.logits), summary.prior)
-        followed = belief_in(mix, skew, len(sample), None if order and order.ordered else shift)
+        followed = min(self.follow, belief_in(mix, skew, len(sample), None if order and order.ordered else shift))
         classes = Classes(followed * mix, followed * skew, MIX_DOUBT * followed * skew)
         # At a new shift, whatever has been learnt is about to be dropped.
         second = self._pass(
