@@ -53,8 +53,7 @@ methods:
        GN shuffled, GN continual, GN mixed, GN sorted, GN runs of 20, GN runs of 5, GN clean, GN clean sorted,
        GN clean one class, CIFAR-100, CIFAR-100 continual, PACS clean, PACS clean sorted, PACS clean one class]
   - {config: auto, health: true, columns: [PACS], data: {batch_size: 1}}
-  - {config: auto, columns: [ResNet-18]}
-  - {config: auto, columns: [ViT-Tiny], data: {source: data/imagenet/source}}
+  - {config: auto, columns: [ResNet-18, ViT-Tiny]}
   - {config: align, columns: *small}
   - {config: align, columns: [PACS], data: {batch_size: 1}}
   - {config: align, columns: [published, ResNet-18, ViT-Tiny]}

@@ -33,6 +33,12 @@ def crop(images: Tensor, rng: Draws, flip: bool = True) -> Tensor:
     return take(F.pad(images, (pad,) * 4), rows, columns)
 
 
+def erase(images: Tensor, rng: Draws) -> Tensor:
+    """Fills each cell of a 7 x 7 grid, by a chance of a quarter, with the image's mean colour."""
+    erased = F.interpolate(rng.uniform(len(images), 1, 7, 7), images.shape[2:]) < 0.25
+    return torch.where(erased, images.mean((2, 3), keepdim=True), images)
+
+
 def rotate(images: Tensor, turns: Tensor) -> Tensor:
     """Turns each square image counter-clockwise by its number of quarter turns."""
     count, channels, height, width = images.shape

@@ -179,6 +179,15 @@ def test_auto_uses_what_it_is_given_and_says_so(norm, given, said, unsaid):
     assert moved == ("self-training" in adapter.plan)
 
 
+def test_auto_mixes_with_source_images_only_if_asked():
+    model, source, images = trained("layer"), digit_images(True)[0], shifted(digit_images(False)[0][:128], "haze")
+    expected = adapt(model, summary=summarise(model, source))(images)
+    plain, mixed = adapt(model, source=source), adapt(model, source=source, **{"teacher.mixing": 0.3})
+    assert_close(plain(images), expected, rtol=0, atol=1e-3)
+    assert (mixed(images) - expected).abs().max() > 5e-3
+    assert "mixed with source images" in mixed.plan and "mixed" not in plain.plan
+
+
 def test_auto_backs_off_when_learning_harms():
     images, labels = digit_images(False)
     images, adapter, resets = shifted(images, "haze").repeat(2, 1, 1, 1), adapter_for("layer", "auto", lr=2.0), 0

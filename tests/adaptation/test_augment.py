@@ -24,6 +24,14 @@ def test_crop_gives_every_padded_window_and_nothing_else(flip, count):
     assert torch.equal(found, torch.stack(windows).unique(dim=0))
 
 
+def test_erasing_fills_a_quarter_with_the_mean_colour_and_moves_no_pixel():
+    images = torch.rand(200, 3, 14, 21, generator=torch.Generator().manual_seed(0))
+    views = augment.erase(images, draws())
+    erased = (views != images).any(1, keepdim=True)
+    assert 0.23 < erased.float().mean() < 0.27
+    assert torch.equal(views, torch.where(erased, images.mean((2, 3), keepdim=True), images))
+
+
 def test_hue_is_torchvisions():
     images, turns = pictures(3, dtype=torch.float32), torch.tensor([-0.1, 0.03, 0.1])
     expected = torch.stack([adjust_hue(image, turn.item()) for image, turn in zip(images, turns, strict=True)])

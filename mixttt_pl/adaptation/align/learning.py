@@ -1,4 +1,4 @@
-"""The learning in `auto`: self-training on augmented views mixed with source images, where a shift calls for it."""
+"""The learning in `auto`: self-training on partly erased views, where a shift calls for it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mixttt_pl.adaptation.align.moments import MomentAlignment
 from mixttt_pl.adaptation.align.window import clusters
-from mixttt_pl.adaptation.augment import crop, each
+from mixttt_pl.adaptation.augment import each, erase
 from mixttt_pl.adaptation.draws import Draws
 from mixttt_pl.adaptation.inputs import check_range
 from mixttt_pl.adaptation.memory import step_bytes
@@ -31,13 +31,17 @@ def learning_pays(model: PrivateModel) -> bool:
 
 @dataclass
 class SelfTraining(Objective):
-    """Give a cropped view the target that a stage supplies for its image."""
+    """Give a partly erased view the target that a stage supplies for its image.
+
+    The view moves no pixel. A crop would shift the blocks of JPEG or pixelation against a transformer's patches, and
+    so train it for another shift than the stream's.
+    """
 
     batchable = False
     optional = True
 
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
-        return (mix(crop(images, rng, flip=False)),)
+        return (mix(erase(images, rng)),)
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         images, target, weight = views
@@ -55,12 +59,12 @@ class SelfTeacher(Stage):
 
     Args:
         temperature: Sharpens the targets.
-        mixing: The largest weight of the source image that each view is mixed with, if there are source images.
+        mixing: Mix each view with a source image, if there are any, at up to this weight. It tends to do harm.
         decay: The share of the way back to the source weights after each update.
     """
 
     temperature: float = 0.5
-    mixing: float = 0.3
+    mixing: float = 0.0
     decay: float = 0.01
 
     name = "teacher"

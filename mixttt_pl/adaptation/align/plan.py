@@ -22,13 +22,14 @@ def plan(context: Context) -> str | None:
         "nothing of the source": True,
     }
     learns = SelfTeacher in kinds and learning_pays(model) and informed
+    mixes = source.has_images and any(isinstance(s, SelfTeacher) and s.mixing for s in context.state.stages)
     parts = {
         "the input filter": SpectrumFilter in kinds and informed,
         "the norm layers' statistics": MomentAlignment in kinds and (stored or (informed and model.norms)),
         "the logits' mean": MomentAlignment in kinds and informed and context.state.method.protocol.carries_state,
         "the mirror image if the source allows": MirrorAverage in kinds and informed,
-        "self-training on views mixed with source images": learns and source.has_images,
-        "self-training": learns and not source.has_images,
+        "self-training on views mixed with source images": learns and mixes,
+        "self-training": learns and not mixes,
         "the order of the stream": ClassOrder in kinds,
     }
     used = ", ".join(part for part, present in parts.items() if present) or "nothing"
