@@ -2,7 +2,7 @@
 # The results page of the manual says how to lay out the data.
 #   mixttt benchmark -c leaderboard --root data --out runs/leaderboard
 ckpt_path: cifar10_contrastive
-data: {limit: 1000}
+data: {limit: 1000, summary: checkpoints/cifar10_contrastive.summary}
 against: [auto]
 columns:
   - {name: shuffled}
@@ -21,8 +21,8 @@ columns:
     data: {images: data/imagenet/test-C, source: data/imagenet/source, summary: data/imagenet/resnet18.summary, batch_size: 64}
 methods:
   - {config: source}
-  - {config: auto}
-  - {config: align}
+  - {config: auto, data: {source: null}}  # With BatchNorm, these two need only the summary.
+  - {config: align, data: {source: null}}
   - {config: norm}
   - {config: tent}
   - {config: mixtent}
