@@ -1,81 +1,143 @@
 """Rewrites the tables and the figure of docs/leaderboard.md from a run of the benchmark `leaderboard`.
 
-The scores are kept in docs/leaderboard.csv, so a run of some rows and columns renews only those. Each row is paired
-with `auto`, which the run must therefore have in that column.
+Each cell's scores are kept in docs/leaderboard.csv, and which images it got wrong in docs/leaderboard.npz. So a run of
+some rows and columns renews only those, and they are still paired with the rest.
 """
 
-import argparse
 import csv
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from pages import DOCS, Columns, finished, rewrite, shown
+import numpy as np
+from pages import DOCS, Columns, from_command_line, rewrite, shown
 
+from mixttt_pl.data.corruptions.names import ALL
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.comparison import relative_cost
-from mixttt_pl.reports.groups import mean_over_shifts
-from mixttt_pl.reports.leaderboard import Grid, ranking
+from mixttt_pl.reports.groups import Group
+from mixttt_pl.reports.leaderboard import ranking
+from mixttt_pl.reports.report import Report
 from mixttt_pl.reports.tables import Score, with_best
 
-PAGE, SCORES, FIGURE = DOCS / "leaderboard.md", DOCS / "leaderboard.csv", DOCS / "images" / "leaderboard.png"
-Entry = dict[str, Any]
+PAGE = DOCS / "leaderboard.md"
+TIMED = "shuffled"
+"""The column that gives the costs. The others may be run on any machine."""
+UNSEEN = -1
+
+
+@dataclass
+class Entry:
+    """One cell.
+
+    Args:
+        weights: The start of the model's checksum.
+        wrong: Shifts x pictures: 1, 0 or UNSEEN. Corruptions share their pictures, and each domain has its own.
+    """
+
+    images: int
+    error: float
+    cost: float | None
+    weights: str
+    wrong: np.ndarray | None
+
+
 Board = dict[str, dict[str, Entry]]
 """By column, then by method."""
 
 
-def entries(columns: Columns) -> Iterator[Entry]:
-    for column, groups in columns.items():
-        for method, group in groups.items():
-            if "auto" in groups and (lead := paired.against(groups["auto"], group)):
-                numbers = {"error": mean_over_shifts(group.cells, "error"), "cost": relative_cost(group)}
-                numbers["auto_less_this"] = lead.mean
-                rounded = {name: f"{value:.3f}" for name, value in numbers.items()}
-                yield {"column": column, "method": method, "images": len(group.rows), **rounded, "paired": shown(lead)}
+def entry_of(group: Group, timed: bool) -> Entry:
+    rows = group.rows
+    names, shift = np.unique(rows["shift"], return_inverse=True)
+    picture = rows["index"] if set(names) <= set(ALL) else rows["index"] * len(names) + shift
+    wrong = np.full((len(names), picture.max() + 1), UNSEEN, np.int8)
+    wrong[shift, picture] = rows["prediction"] != rows["label"]
+    error = 100 * float(wrong.mean(1, where=wrong != UNSEEN).mean())
+    return Entry(len(rows), error, relative_cost(group) if timed else None, group.weights[:12], wrong)
+
+
+def renewed(board: Board, columns: Columns) -> Board:
+    """A column whose model has changed, as one fine-tuned again may have, loses its other cells."""
+    merged = {}
+    for name, groups in columns.items():
+        new = {method: entry_of(group, name == TIMED) for method, group in groups.items()}
+        models = {entry.weights for entry in new.values()}
+        old = {method: entry for method, entry in board.get(name, {}).items() if models <= {entry.weights}}
+        merged[name] = dict(sorted((old | new).items()))
+    return {name: column for name, column in merged.items() if column}
+
+
+def read(page: Path) -> Board:
+    board: Board = defaultdict(dict)
+    with page.with_suffix(".csv").open(encoding="utf-8", newline="") as file, np.load(page.with_suffix(".npz")) as kept:
+        for column, method, images, error, cost, weights in list(csv.reader(file))[1:]:
+            wrong = kept.get(f"{column}/{method}")
+            board[column][method] = Entry(int(images), float(error), float(cost) if cost else None, weights, wrong)
+    return board
+
+
+def write(page: Path, board: Board) -> None:
+    cells = [(name, method, entry) for name, column in board.items() for method, entry in column.items()]
+    with page.with_suffix(".csv").open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["column", "method", "images", "error", "cost", "weights"])
+        for name, method, entry in cells:
+            cost = entry.cost and f"{entry.cost:.3f}"
+            writer.writerow([name, method, entry.images, f"{entry.error:.3f}", cost, entry.weights])
+    kept = {f"{name}/{method}": entry.wrong for name, method, entry in cells if entry.wrong is not None}
+    np.savez_compressed(page.with_suffix(".npz"), allow_pickle=False, **kept)
+
+
+def against(entry: Entry, base: Entry) -> paired.Difference | None:
+    """On the images that both saw. Each shift counts the same."""
+    if entry.wrong is None or base.wrong is None:
+        return None
+    width = min(entry.wrong.shape[1], base.wrong.shape[1])
+    own, other = entry.wrong[:, :width], base.wrong[:, :width]
+    both = (own != UNSEEN) & (other != UNSEEN)
+    shift, picture = both.nonzero()
+    return paired.difference(own[both], other[both], picture, 1 / both.sum(1)[shift])
 
 
 def with_all_images(column: dict[str, Entry]) -> dict[str, Entry]:
-    return {method: entry for method, entry in column.items() if int(entry["images"]) == int(column["auto"]["images"])}
+    most = max(entry.images for entry in column.values())
+    return {method: entry for method, entry in column.items() if entry.images == most}
 
 
-def grids(board: Board) -> tuple[Grid[Score], Grid[float], Grid[float]]:
-    """Errors, gaps and costs. A gap goes by way of `auto`, so that a row with fewer images is judged on those."""
+def gap(entry: Entry, best: Entry) -> float | None:
+    if entry.images == best.images:
+        return entry.error - best.error
+    difference = against(entry, best)
+    return difference.mean if difference else None
+
+
+def report_of(board: Board) -> Report:
     errors, gaps, costs = {}, {}, {}
     for name, column in board.items():
-        scores = {method: Score(float(entry["error"])) for method, entry in column.items()}
+        scores = {method: Score(entry.error) for method, entry in column.items()}
         whole = with_all_images(column)
         errors[name] = scores | dict(zip(whole, with_best([scores[method] for method in whole]), strict=True))
-        best = max(float(entry["auto_less_this"]) for entry in whole.values())
-        gaps[name] = {method: best - float(entry["auto_less_this"]) for method, entry in column.items()}
-        costs[name] = {method: float(entry["cost"]) for method, entry in column.items()}
-    return errors, gaps, costs
+        best = min(whole.values(), key=lambda entry: entry.error)
+        gaps[name] = {method: gap(entry, best) for method, entry in column.items()}
+        costs[name] = {method: entry.cost for method, entry in column.items()}
+    return ranking(errors, gaps, costs)
 
 
 def nearest(board: Board) -> Iterator[list[str]]:
     yield ["Column", "Best of the others", "`auto` against it"]
     for name, column in board.items():
-        if others := [entry for method, entry in with_all_images(column).items() if method not in ("auto", "align")]:
-            best = min(others, key=lambda entry: float(entry["error"]))
-            yield [name, f"`{best['method']}`", best["paired"]]
+        others = {method: entry for method, entry in with_all_images(column).items() if method not in ("auto", "align")}
+        if others and (auto := column.get("auto")):
+            method, best = min(others.items(), key=lambda pair: pair[1].error)
+            difference, plain = against(auto, best), f"{auto.error - best.error:+.1f}".replace("-", "\N{MINUS SIGN}")
+            yield [name, f"`{method}`", shown(difference) if difference else plain]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="the benchmark's --out")
-    parser.add_argument("--root", default="data", help="its --root")
-    options = parser.parse_args()
-    columns = finished("leaderboard", options.run, options.root)
-    merged: Board = defaultdict(dict)
-    with SCORES.open(encoding="utf-8", newline="") as file:
-        for entry in [*csv.DictReader(file), *entries(columns)]:
-            merged[entry["column"]][entry["method"]] = entry
-    board = {name: dict(sorted(merged[name].items())) for name in columns if name in merged}
-    with SCORES.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(entry), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(entry for column in board.values() for entry in column.values())
-    report = ranking(*grids(board))
+    write(PAGE, renewed(read(PAGE), from_command_line("leaderboard", __doc__)))
+    board = read(PAGE)
+    report = report_of(board)
     table = report.tables["leaderboard"]
     rows = [
         [f"`{method}`", *(f"**{text}**" if bold else text for text, bold in cells)]
@@ -83,7 +145,7 @@ def main() -> None:
     ]
     rewrite(PAGE, {"leaderboard": [table.header, *rows], "nearest": list(nearest(board))})
     (figure,) = report.figures["leaderboard"].values()
-    figure.savefig(FIGURE, dpi=90)
+    figure.savefig(PAGE.parent / "images" / "leaderboard.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Reads a benchmark's finished rows, and writes tables into the manual."""
 
+import argparse
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,15 @@ DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"<!-- table (\w+) -->(.*?)<!-- end -->", re.DOTALL)
 Columns = dict[str, dict[str, Group]]
 """By column, then by row."""
+
+
+def from_command_line(preset: str, description: str) -> Columns:
+    """What is finished of the run that the command line names."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("run", type=Path, help="the benchmark's --out")
+    parser.add_argument("--root", default="data", help="its --root")
+    options = parser.parse_args()
+    return finished(preset, options.run, options.root)
 
 
 def finished(preset: str, out: Path, root: str) -> Columns:

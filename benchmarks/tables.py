@@ -4,13 +4,11 @@ Each stands between `<!-- table NAME -->` and `<!-- end -->`. The scores of each
 Rows that the run lacks or has not finished are kept, so a run of some columns renews only those.
 """
 
-import argparse
 import csv
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
-from pages import DOCS, Columns, finished, read_table, rewrite, shown
+from pages import DOCS, Columns, from_command_line, read_table, rewrite, shown
 
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts
@@ -116,11 +114,7 @@ def renewed(old: list[list[str]], rows: Rows, key: int, streams: list[str]) -> l
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="the benchmark's --out")
-    parser.add_argument("--root", default="data", help="its --root")
-    options = parser.parse_args()
-    columns = finished("auto_checks", options.run, options.root)
+    columns = from_command_line("auto_checks", __doc__)
     names = list(columns)
     with SCORES.open(encoding="utf-8", newline="") as file:
         scores = renewed(list(csv.reader(file))[1:], by_shift(columns), 3, names)

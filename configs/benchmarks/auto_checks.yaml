@@ -79,22 +79,22 @@ methods:
     data: {limit: 512, shifts: &five [gaussian_noise, defocus_blur, snow, contrast, jpeg_compression]}
 
   # The ablation.
-  - {config: align, name: no_order, method: {stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment]},
+  - {config: align, name: no_order, method: {stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment, ClusterPooling]},
      columns: [sorted, GN sorted, runs of 20, runs of 5]}
-  - {config: align, name: no_filter, method: &unfiltered {stages: [ShiftWindow, ChanceGate, MomentAlignment, ClassOrder]},
+  - {config: align, name: no_filter, method: &unfiltered {stages: [ShiftWindow, ChanceGate, MomentAlignment, ClusterPooling, ClassOrder]},
      columns: [shuffled, GN shuffled, PACS]}
-  - {config: align, name: no_moments, method: &filtered {stages: [ShiftWindow, ChanceGate, SpectrumFilter, ClassOrder]},
+  - {config: align, name: no_moments, method: &filtered {stages: [ShiftWindow, ChanceGate, SpectrumFilter, ClusterPooling, ClassOrder]},
      columns: [shuffled, GN shuffled]}
-  - {config: align, name: no_gate, method: {stages: [ShiftWindow, SpectrumFilter, MomentAlignment, ClassOrder]},
+  - {config: align, name: no_gate, method: {stages: [ShiftWindow, SpectrumFilter, MomentAlignment, ClusterPooling, ClassOrder]},
      columns: [clean, clean one class, PACS clean, PACS clean one class]}
-  - {config: align, name: no_following, method: {stages: [ShiftWindow, ChanceGate, SpectrumFilter, {class_path: MomentAlignment, init_args: {follow: 0}}, ClassOrder]},
+  - {config: align, name: no_following, method: {stages: [ShiftWindow, ChanceGate, SpectrumFilter, {class_path: MomentAlignment, init_args: {follow: 0}}, ClusterPooling, ClassOrder]},
      columns: [sorted, PACS]}
-  - {config: align, name: no_clusters, method: {stages: [{class_path: ShiftWindow, init_args: {separation: 1.0e+9}}, ChanceGate, SpectrumFilter, MomentAlignment, ClassOrder]},
+  - {config: align, name: no_clusters, method: {stages: [{class_path: ShiftWindow, init_args: {separation: 1.0e+9}}, ChanceGate, SpectrumFilter, MomentAlignment, ClusterPooling, ClassOrder]},
      columns: [mixed]}
-  - {config: align, name: no_restart, method: {stages: [{class_path: ShiftWindow, init_args: {change: 1.0e+9}}, ChanceGate, SpectrumFilter, MomentAlignment, ClassOrder]},
+  - {config: align, name: no_restart, method: {stages: [{class_path: ShiftWindow, init_args: {change: 1.0e+9}}, ChanceGate, SpectrumFilter, MomentAlignment, ClusterPooling, ClassOrder]},
      columns: [continual]}
   - {config: align, name: no_filter, method: *unfiltered, columns: [ResNet-18, ViT-Tiny],
      data: {shifts: *five}}
   - {config: align, name: no_moments, method: *filtered, columns: [ResNet-18, ViT-Tiny], data: {shifts: *five}}
-  - {config: auto, name: no_learning, method: {objective: null, stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment, MirrorAverage, ClassOrder]},
+  - {config: auto, name: no_learning, method: {objective: null, stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment, ClusterPooling, MirrorAverage, ClassOrder]},
      columns: [ViT-Tiny], data: {shifts: *five}}

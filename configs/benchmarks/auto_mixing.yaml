@@ -13,5 +13,5 @@ methods:
     name: mixauto
     data: {source: data/imagenet/source}
     method:
-      stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment, MirrorAverage,
+      stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment, ClusterPooling, MirrorAverage,
                {class_path: SelfTeacher, init_args: {mixing: 0.3}}, ClassOrder]

@@ -34,3 +34,8 @@ methods:
   - {config: rotta}
   - {config: roid}
   - {config: cotta, data: {limit: 200}}  # It may predict 32 views of each image.
+  # What 5 trials chose: mixttt tune -c METHOD --ckpt_path cifar10_contrastive --data.root data --data.limit 1000 --trials 5
+  - {config: tent, name: tent_tuned, method: {lr: 0.0056}, columns: &cifar [shuffled, continual, mixed, sorted, one image a call, clean]}
+  - {config: eata, name: eata_tuned, method: {lr: 0.0056}, columns: *cifar}
+  - {config: deyo, name: deyo_tuned, method: {lr: 0.0056}, columns: *cifar}
+  - {config: roid, name: roid_tuned, method: {lr: 0.0056}, columns: *cifar}

@@ -6,6 +6,7 @@ method:
     - class_path: ChanceGate
     - class_path: SpectrumFilter
     - class_path: MomentAlignment
+    - class_path: ClusterPooling
     - class_path: ClassOrder
   reset: never
   every: 32

@@ -7,6 +7,7 @@ method:
     - class_path: ChanceGate
     - class_path: SpectrumFilter
     - class_path: MomentAlignment
+    - class_path: ClusterPooling
     - class_path: MirrorAverage
     - class_path: SelfTeacher
     - class_path: ClassOrder

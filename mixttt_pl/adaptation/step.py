@@ -80,6 +80,10 @@ class Step:
         """The method's stage of this class, if it has one."""
         return next((stage for stage in self._stages if isinstance(stage, kind)), None)
 
+    def with_images(self, images: Tensor) -> "Step":
+        """A step of other images in the same stream, to predict them as it stands now."""
+        return Step(self._context, images, self.indices[:1] * len(images), self._episodes)
+
     @cached_property
     def unadapted(self) -> Tensor:
         """The source model's logits for `images`."""

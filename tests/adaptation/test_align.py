@@ -313,3 +313,14 @@ def test_many_shifts_that_fill_each_others_gaps_are_kept_apart():
     found = clusters.nearest(rows, clusters.cluster(rows, 2.0))[1].view(8, 200)
     assert len(found.mode(1).values.unique()) == 8
     assert len(clusters.cluster(rows[200:400], 2.0)) == 1
+
+
+def test_clusters_that_sort_one_shift_by_content_are_pooled():
+    images, labels = digit_images(False)
+    tint = 0.04 * torch.tensor([1, 0, -1]).view(3, 1, 1) * images * (labels < 3).view(-1, 1, 1, 1)
+    images, fixed = shifted(images, "contrast") + tint, {"moments.follow": 0}
+    whole, pooled, split = (
+        error(streamed(adapter_for("batch", "align", **fixed, **settings), images), labels)
+        for settings in ({"window.separation": 1e9}, {}, {"pooling.margin": 1e9})
+    )
+    assert pooled < whole + 3 and split > pooled + 5

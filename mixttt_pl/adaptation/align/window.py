@@ -64,7 +64,7 @@ class ShiftWindow(Stage):
         self._keep(*arrivals)
         seen, measured = self.memory["seen"], self.memory.get("measured", 0)
         if seen >= min(measured * (1.5 if measured < 512 else 2), measured + LONGEST_SPAN // 2):
-            self._sort(step)
+            self.sort(step)
 
     def clusters(self, step: Step) -> Tensor:
         """For each of the step's images, its cluster's number or ALONE."""
@@ -78,6 +78,17 @@ class ShiftWindow(Stage):
         if "signatures" not in self.memory:
             return None
         return self._groups(step, [torch.arange(len(self.memory["signatures"]))])[0]
+
+    def sort(self, step: Step, together: bool = False) -> None:
+        """Notes the window's clusters, or `together` all of it as one, as the `groups` to measure."""
+        rows = self.memory["signatures"]
+        centres = rows.mean(0, keepdim=True) if together else cluster(rows, self.separation)
+        distance, number = nearest(rows, centres)
+        members = [(number == own).nonzero().flatten() for own in range(len(centres))]
+        radii = torch.stack([distance[own].mean() for own in members]).clamp(min=0.5)
+        self.memory |= {"centres": centres, "radii": radii, "measured": self.memory["seen"], "mean": rows.mean(0)}
+        self.memory["precision"] = precision(rows - rows.mean(0))
+        step.notes["groups"] = self._groups(step, members)
 
     def _new_shift(self, arrived: int) -> int | None:
         """How many of the latest images belong to a new shift, if there is one."""
@@ -102,16 +113,6 @@ class ShiftWindow(Stage):
         while excess > 0:
             parts, excess = [parts[0][excess:]] * (excess < len(parts[0])) + parts[1:], excess - len(parts[0])
         self.memory |= {"seen": seen + len(images), "stride": stride, "images": parts, "signatures": kept[-room:]}
-
-    def _sort(self, step: Step) -> None:
-        rows = self.memory["signatures"]
-        centres = cluster(rows, self.separation)
-        distance, number = nearest(rows, centres)
-        members = [(number == own).nonzero().flatten() for own in range(len(centres))]
-        radii = torch.stack([distance[own].mean() for own in members]).clamp(min=0.5)
-        self.memory |= {"centres": centres, "radii": radii, "measured": self.memory["seen"], "mean": rows.mean(0)}
-        self.memory["precision"] = precision(rows - rows.mean(0))
-        step.notes["groups"] = self._groups(step, members)
 
     def _groups(self, step: Step, members: list[Tensor]) -> list[Group]:
         """Of each cluster's rows, an even sample that fits into memory as one batch."""
