@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pages import DOCS, Columns, from_command_line, rewrite, shown
+from pages import DOCS, Columns, from_command_line, rewrite, shown, with_minus
 
 from mixttt_pl.data.corruptions.names import ALL
 from mixttt_pl.reports import paired
@@ -23,7 +23,7 @@ from mixttt_pl.reports.tables import Score, with_best
 
 PAGE = DOCS / "leaderboard.md"
 TIMED = "shuffled"
-"""The column that gives the costs. The others may be run on any machine."""
+"""The column whose presets give the costs. All other cells may be run on any machine."""
 UNSEEN = -1
 
 
@@ -61,7 +61,7 @@ def renewed(board: Board, columns: Columns) -> Board:
     """A column whose model has changed, as one fine-tuned again may have, loses its other cells."""
     merged = {}
     for name, groups in columns.items():
-        new = {method: entry_of(group, name == TIMED) for method, group in groups.items()}
+        new = {row: entry_of(group, name == TIMED and not row.endswith("_tuned")) for row, group in groups.items()}
         models = {entry.weights for entry in new.values()}
         old = {method: entry for method, entry in board.get(name, {}).items() if models <= {entry.weights}}
         merged[name] = dict(sorted((old | new).items()))
@@ -124,14 +124,20 @@ def report_of(board: Board) -> Report:
     return ranking(errors, gaps, costs)
 
 
+def lead(auto: Entry, other: Entry) -> str:
+    difference = against(auto, other)
+    if difference:
+        return shown(difference)
+    return with_minus(f"{auto.error - other.error:+.1f}") if auto.images == other.images else ""
+
+
 def nearest(board: Board) -> Iterator[list[str]]:
-    yield ["Column", "Best of the others", "`auto` against it"]
+    yield ["Column", "Best of the others", "`auto` against it", "`auto` against `cotta`, on its images"]
     for name, column in board.items():
         others = {method: entry for method, entry in with_all_images(column).items() if method not in ("auto", "align")}
         if others and (auto := column.get("auto")):
             method, best = min(others.items(), key=lambda pair: pair[1].error)
-            difference, plain = against(auto, best), f"{auto.error - best.error:+.1f}".replace("-", "\N{MINUS SIGN}")
-            yield [name, f"`{method}`", shown(difference) if difference else plain]
+            yield [name, f"`{method}`", lead(auto, best), lead(auto, column["cotta"]) if "cotta" in column else ""]
 
 
 def main() -> None:
@@ -140,7 +146,7 @@ def main() -> None:
     report = report_of(board)
     table = report.tables["leaderboard"]
     rows = [
-        [f"`{method}`", *(f"**{text}**" if bold else text for text, bold in cells)]
+        [f"`{method}`", *(f"**{text}**" if bold else with_minus(text) for text, bold in cells)]
         for (method, _), *cells in table.shown()
     ]
     rewrite(PAGE, {"leaderboard": [table.header, *rows], "nearest": list(nearest(board))})

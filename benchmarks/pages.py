@@ -40,10 +40,14 @@ def finished(preset: str, out: Path, root: str) -> Columns:
     return found
 
 
-def shown(difference: Difference | None) -> str:
+def shown(difference: Difference | None, digits: int = 1) -> str:
     assert difference is not None
-    mean, low, high = (round(value or 0, 1) + 0.0 for value in (difference.mean, difference.low, difference.high))
-    return f"{mean:+.1f} [{low:.1f}, {high:.1f}]".replace("-", "\N{MINUS SIGN}")
+    mean, low, high = (round(value or 0, digits) + 0.0 for value in (difference.mean, difference.low, difference.high))
+    return with_minus(f"{mean:+.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]")
+
+
+def with_minus(numbers: str) -> str:
+    return numbers.replace("-", "\N{MINUS SIGN}")
 
 
 def read_table(page: Path, name: str) -> list[list[str]]:

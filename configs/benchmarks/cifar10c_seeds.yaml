@@ -1,6 +1,5 @@
 # Whether mixing helps TTT++, EATA and ROID, under three seeds that also reorder the stream.
 #   mixttt benchmark -c cifar10c_seeds --root data --out runs/cifar10c_seeds
-trainer: {precision: bf16-mixed}
 ckpt_path: cifar10_contrastive
 shifts: [gaussian_noise, defocus_blur, snow, contrast, jpeg_compression]
 seeds: [0, 1, 2]
