@@ -125,6 +125,48 @@ def test_a_new_shift_is_noticed_and_mixed_ones_are_kept_apart():
     assert error(streamed(blind, torch.cat(parts)[order]), labels.repeat(3)[order]) > apart + 8
 
 
+@pytest.fixture
+def restarts(monkeypatch):
+    """Gives the numbers of images after which `align` starts its window again."""
+
+    def run(images):
+        changes, observe = [], window.ShiftWindow.observe
+
+        def noting(self, step):
+            observe(self, step)
+            changes.append("changed" in step.notes)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(window.ShiftWindow, "observe", noting)
+            streamed(adapter_for("batch", "align"), images)
+        return [32 * number for number, changed in enumerate(changes, 1) if changed]
+
+    return run
+
+
+def noisy(images, levels):
+    noise = torch.randn(images.shape, generator=torch.Generator().manual_seed(0))
+    return (images + levels[:, None, None, None] * noise).clamp(0, 1)
+
+
+def test_a_shift_close_to_the_last_is_noticed_and_a_steady_one_is_kept(restarts):
+    images = digit_images(True)[0][torch.randperm(800, generator=torch.Generator().manual_seed(0))]
+    (noticed,) = restarts(noisy(images, torch.where(torch.arange(800) < 416, 0.3, 0.34)))
+    assert 416 < noticed <= 416 + 256
+    assert restarts(noisy(images, torch.full([800], 0.3))) == []
+
+
+def test_a_change_of_class_is_no_new_shift(restarts):
+    images, labels = digit_images(True)
+    images = torch.cat([images[labels == label] for label in (3, 8, 9, 5, 2)])
+    assert restarts(noisy(images, torch.full([len(images)], 0.3))) == []
+
+
+def test_a_burst_of_one_of_the_mixed_shifts_is_no_new_shift(restarts):
+    images, places = digit_images(True)[0][:640], torch.arange(640)
+    assert restarts(noisy(images, torch.where((places % 2 == 0) & (places < 512), 0.05, 0.4))) == []
+
+
 def test_following_the_mix_of_classes_helps_an_uneven_stream_and_can_be_switched_off():
     images, labels = digit_images(True)
     images, labels = shifted(images[labels < 2], "blur"), labels[labels < 2]

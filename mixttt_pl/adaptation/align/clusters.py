@@ -1,5 +1,7 @@
 """Tells shifts apart by their images' whitened signatures: in time, and when they come mixed."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -36,13 +38,13 @@ def nearest(signatures: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
     return (signatures[:, None] - centres).square().mean(2).min(1)
 
 
-def change_point(earlier: Tensor, latest: Tensor, limit: float) -> int | None:
-    """How many of the `latest` signatures come from a new shift; None if no run at their end is far from the rest.
+def change_point(earlier: Tensor, latest: Tensor, limit: float, counts: Iterable[int]) -> int | None:
+    """Which of `counts` of the `latest` signatures come from a new shift; None if no such run is far from the rest.
 
     Far is a squared Mahalanobis distance between the means, over D and beyond chance, above `limit`.
     """
     best, found = 0.0, None
-    for count in range(12, len(latest) + 1, 4):
+    for count in counts:
         old, new = torch.cat([earlier, latest[:-count]]), latest[-count:]
         if len(old) >= 16:
             centred = torch.cat([old - old.mean(0), new - new.mean(0)])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mixttt_pl.adaptation.align.clusters import change_point, cluster, mahalanobis, nearest, precision
+from mixttt_pl.adaptation.align.order import ClassOrder
 from mixttt_pl.adaptation.inputs import check_range
 from mixttt_pl.adaptation.recent import as_bytes, evenly
 from mixttt_pl.adaptation.stages.base import Stage
@@ -16,6 +17,8 @@ MOST_BYTES, MOST_IMAGES, FEWEST_IMAGES = 96_000_000, 2048, 64
 MOST_MEASURED = 512
 LONGEST_SPAN = 16384
 LATEST = 64
+LONG_RUNS, SUBTLER = (64, 128, 256), 1 / 12
+"""A run of so many signatures shows a new shift at this share of the usual distance."""
 ALONE = -1
 """In place of a cluster's number, for an image that belongs to none."""
 
@@ -58,7 +61,8 @@ class ShiftWindow(Stage):
         earlier = self.memory.get("latest", [part[:0] for part in arrivals])
         kept = max(LATEST, len(step.images))
         latest = self.memory["latest"] = [torch.cat(parts)[-kept:] for parts in zip(earlier, arrivals, strict=True)]
-        if count := self._new_shift(len(step.images)):
+        self.memory["run"] = torch.cat([self.memory.get("run", earlier[1]), arrivals[1]])[-max(*LONG_RUNS, kept) :]
+        if count := self._sudden_shift(step) or self._subtle_shift(step):
             step.notes["changed"], arrivals = True, (latest[0][-count:], latest[1][-count:])
             self.memory = {"latest": list(arrivals)}
         self._keep(*arrivals)
@@ -90,15 +94,35 @@ class ShiftWindow(Stage):
         self.memory["precision"] = precision(rows - rows.mean(0))
         step.notes["groups"] = self._groups(step, members)
 
-    def _new_shift(self, arrived: int) -> int | None:
+    def _sudden_shift(self, step: Step) -> int | None:
         """How many of the latest images belong to a new shift, if there is one."""
+        latest = self.memory["latest"][1]
+        if not self._strays(latest[-32:], self.change):
+            return None
+        return change_point(self._before(step, latest), latest, self.change, range(12, len(latest) + 1, 4))
+
+    def _subtle_shift(self, step: Step) -> int | None:
+        """The same for a shift that is close to the last.
+
+        A change of class moves the signatures as far, and so does a burst from one of several clusters. So the stream
+        must be known to have no order of classes, and be one cluster.
+        """
+        run, order, limit = self.memory["run"], step.stage(ClassOrder), SUBTLER * self.change
+        if order is None or order.ordered or len(self.memory.get("centres", ())) != 1:
+            return None
+        counts = [count for count in LONG_RUNS if count <= len(run) and self._strays(run[-count:], limit)]
+        return LATEST if counts and change_point(self._before(step, run), run, limit, counts) else None
+
+    def _strays(self, run: Tensor, limit: float) -> bool:
+        """A quick test, against the last measurement, that any new shift passes."""
         if "precision" not in self.memory:
-            return None
-        latest, kept = self.memory["latest"][1], self.memory["signatures"]
-        if mahalanobis(latest[-32:].mean(0) - self.memory["mean"], self.memory["precision"]) < self.change / 2:
-            return None
-        overlap = (len(latest) - arrived) // self.memory["stride"]
-        return change_point(kept[: len(kept) - overlap], latest, self.change)
+            return False
+        return mahalanobis(run.mean(0) - self.memory["mean"], self.memory["precision"]) >= limit / 2
+
+    def _before(self, step: Step, run: Tensor) -> Tensor:
+        """The window's signatures from before a `run` that ends with the step's own."""
+        kept = self.memory["signatures"]
+        return kept[: len(kept) - (len(run) - len(step.images)) // self.memory["stride"]]
 
     def _keep(self, images: Tensor, found: Tensor) -> None:
         """Every image at first, then every second, and so on; beyond the longest span the oldest go."""
