@@ -33,7 +33,10 @@ methods:
   - {config: deyo}
   - {config: rotta}
   - {config: roid}
-  - {config: cotta, data: {limit: 200}}  # It may predict 32 views of each image.
+  # cotta may predict 32 views of each image, so it has all the images only where a stream's length matters most.
+  - {config: cotta, columns: [continual, sorted]}
+  - {config: cotta, data: {limit: 200}, columns: [shuffled, mixed, clean, PACS]}
+  - {config: cotta, data: {limit: 64}, columns: [one image a call, ImageNet]}
   # What 5 trials chose: mixttt tune -c METHOD --ckpt_path cifar10_contrastive --data.root data --data.limit 1000 --trials 5
   - {config: tent, name: tent_tuned, method: {lr: 0.0056}, columns: &cifar [shuffled, continual, mixed, sorted, one image a call, clean]}
   - {config: eata, name: eata_tuned, method: {lr: 0.0056}, columns: *cifar}
