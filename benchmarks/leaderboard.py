@@ -19,7 +19,7 @@ from mixttt_pl.reports.comparison import relative_cost
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.leaderboard import ranking
 from mixttt_pl.reports.report import Report
-from mixttt_pl.reports.tables import Score, with_best
+from mixttt_pl.reports.tables import Score, Table, with_best
 
 PAGE = DOCS / "leaderboard.md"
 TIMED = "shuffled"
@@ -132,24 +132,31 @@ def lead(auto: Entry, other: Entry) -> str:
 
 
 def nearest(board: Board) -> Iterator[list[str]]:
-    yield ["Column", "Best of the others", "`auto` against it", "`auto` against `cotta`, on its images"]
+    yield ["Column", "Best of the others", "`auto` against it", "`auto` against `cotta`, on its fewer images"]
     for name, column in board.items():
-        others = {method: entry for method, entry in with_all_images(column).items() if method not in ("auto", "align")}
+        whole = with_all_images(column)
+        others = {method: entry for method, entry in whole.items() if method not in ("auto", "align")}
         if others and (auto := column.get("auto")):
             method, best = min(others.items(), key=lambda pair: pair[1].error)
-            yield [name, f"`{method}`", lead(auto, best), lead(auto, column["cotta"]) if "cotta" in column else ""]
+            fewer = "cotta" in column and "cotta" not in whole
+            yield [name, f"`{method}`", lead(auto, best), lead(auto, column["cotta"]) if fewer else ""]
+
+
+def marked(table: Table, board: Board) -> Iterator[list[str]]:
+    """The best in bold, and a dagger on a cell with fewer images than its column."""
+    fewer = {(name, method) for name, column in board.items() for method in column.keys() - with_all_images(column)}
+    yield table.header
+    for (method, _), *cells in table.shown():
+        texts = (f"**{text}**" if bold else with_minus(text) for text, bold in cells)
+        marks = ("\N{DAGGER}" * ((name, method) in fewer) for name in table.header[1:])
+        yield [f"`{method}`", *(text + mark for text, mark in zip(texts, marks, strict=True))]
 
 
 def main() -> None:
     write(PAGE, renewed(read(PAGE), from_command_line("leaderboard", __doc__)))
     board = read(PAGE)
     report = report_of(board)
-    table = report.tables["leaderboard"]
-    rows = [
-        [f"`{method}`", *(f"**{text}**" if bold else with_minus(text) for text, bold in cells)]
-        for (method, _), *cells in table.shown()
-    ]
-    rewrite(PAGE, {"leaderboard": [table.header, *rows], "nearest": list(nearest(board))})
+    rewrite(PAGE, {"leaderboard": list(marked(report.tables["leaderboard"], board)), "nearest": list(nearest(board))})
     (figure,) = report.figures["leaderboard"].values()
     figure.savefig(PAGE.parent / "images" / "leaderboard.png", dpi=90)
 

@@ -17,6 +17,7 @@ PAGE = DOCS / "results.md"
 SCORES = PAGE.with_name("auto_checks.csv")
 OURS = ("align", "auto", "align_single")
 FOREIGN = ("published", "ResNet-18", "ViT-Tiny")
+ON_THE_LEADERBOARD = ("shuffled", "continual", "sorted", "clean", "PACS", "ResNet-18")
 CLEAR_EFFECT = 3
 Rows = Iterator[list[str]]
 
@@ -52,8 +53,10 @@ def foreign(columns: Columns) -> Rows:
 def rivals(columns: Columns) -> Rows:
     yield ["Stream", "Method", "Error", "`align` against it", "`auto` against it"]
     for name, groups in columns.items():
+        if name in ON_THE_LEADERBOARD or not {"align", "auto"} <= set(groups):
+            continue
         for rival, group in groups.items():
-            if rival not in OURS and not rival.startswith(("no_", "harmful_")) and {"align", "auto"} <= set(groups):
+            if rival not in OURS and not rival.startswith(("no_", "harmful_")):
                 differences = (shown(paired.against(groups[own], group)) for own in ("align", "auto"))
                 yield [name, f"`{rival}`", error(group), *differences]
 

@@ -42,3 +42,6 @@ methods:
   - {config: eata, name: eata_tuned, method: {lr: 0.0056}, columns: *cifar}
   - {config: deyo, name: deyo_tuned, method: {lr: 0.0056}, columns: *cifar}
   - {config: roid, name: roid_tuned, method: {lr: 0.0056}, columns: *cifar}
+  - {config: mixtent, name: mixtent_tuned, method: {lr: 0.0056}, columns: *cifar}
+  # With --search '{lame.neighbours: [1, 2, 3, 5, 10]}'. For sar, rotta and cotta (--data.limit 400) no trial beat the preset.
+  - {config: lame, name: lame_tuned, method: {stages: [{class_path: LameSmoothing, init_args: {neighbours: 1}}]}, columns: *cifar}

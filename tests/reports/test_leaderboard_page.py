@@ -51,6 +51,11 @@ def test_cells_kept_from_separate_runs_score_as_one_run(script, contrastive, tra
     expected = leaderboard({name: list(groups.values()) for name, groups in whole.items()}, {}).tables["gaps"].rows
     found = {row[0]: row[1:] for row in script.report_of(board).tables["gaps"].rows}
     assert found == {row[0]: pytest.approx(row[1:], abs=2e-3) for row in expected}
+    shown = script.marked(script.report_of(board).tables["leaderboard"], board)
+    assert [(row[0], place) for row in shown for place, cell in enumerate(row) if "†" in cell] == [
+        ("`few`", 1),
+        ("`few`", 2),
+    ]
     assert board["shuffled"]["norm"].cost > 0 and board["domains"]["norm"].cost is None
 
     board["domains"]["source"] = replace(board["domains"]["source"], weights="another")
