@@ -137,7 +137,7 @@ def nearest(board: Board) -> Iterator[list[str]]:
         whole = with_all_images(column)
         others = {method: entry for method, entry in whole.items() if method not in ("auto", "align")}
         if others and (auto := column.get("auto")):
-            method, best = min(others.items(), key=lambda pair: pair[1].error)
+            method, best = min(others.items(), key=lambda pair: (pair[1].error, pair[0] != "source"))
             fewer = "cotta" in column and "cotta" not in whole
             yield [name, f"`{method}`", lead(auto, best), lead(auto, column["cotta"]) if fewer else ""]
 
