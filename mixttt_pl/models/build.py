@@ -57,7 +57,7 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
         shapes |= {key: [architecture.output_count, *shapes[key][1:]] for key in moved.values()}
         if not has_bias:
             moved |= {key.replace("weight", "bias"): name[: -len("weight")] + "bias" for key, name in moved.items()}
-    network = _assembled(architecture, [("backbone", model)], classifier, heads)
+    network = _assembled(architecture, [("backbone", model)], classifier, heads, _gains_by_channels_last(model))
     keys = {key: BACKBONE + key for key in model.state_dict()} | {
         old: f"classifier.{new}" for new, old in moved.items()
     }
@@ -91,11 +91,28 @@ def pooled_heads(head: Head | None, width: int) -> dict[str, nn.Module]:
     return {head: nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs))}
 
 
+def _gains_by_channels_last(model: nn.Module) -> bool:
+    """Only for a library's model: a user's own may `view` its activations, which that layout does not allow."""
+    layers = list(model.modules())
+    batch, group = (any(isinstance(layer, kind) for layer in layers) for kind in (nn.BatchNorm2d, nn.GroupNorm))
+    return batch and not group and not any(map(_crashes_with_channels_last, layers))
+
+
+def _crashes_with_channels_last(layer: nn.Module) -> bool:
+    """oneDNN's backward pass overruns a buffer for a strided 1 x 1 convolution of few channels, as in MobileOne."""
+    strided = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) and layer.stride != (1, 1)
+    return strided and layer.get_parameter("weight").shape[1] < 16
+
+
 def _assembled(
-    architecture: Architecture, layers: list[tuple[str, nn.Module]], classifier: nn.Module, heads: dict[str, nn.Module]
+    architecture: Architecture,
+    layers: list[tuple[str, nn.Module]],
+    classifier: nn.Module,
+    heads: dict[str, nn.Module],
+    cpu_channels_last: bool = False,
 ) -> Network:
     norm = architecture.norm if architecture.backbone in DEPTHS else None
-    normalise = Normalise(architecture.mean or [], architecture.std or [], norm, architecture.bgr)
+    normalise = Normalise(architecture.mean or [], architecture.std or [], norm, architecture.bgr, cpu_channels_last)
     network = Network(nn.Sequential(OrderedDict([("normalise", normalise), *layers])), classifier, heads)
     network.architecture = architecture
     return network

@@ -38,15 +38,27 @@ class Network(nn.Module):
 
 
 class Normalise(nn.Module):
-    """Also lays the images out in memory as suits a built-in ResNet with that `norm`."""
+    """Also lays the images out in memory as suits a built-in ResNet with that `norm`.
+
+    Args:
+        cpu_channels_last: For any other network: put the channels last on a CPU, unless under autocast.
+    """
 
     mean: Tensor
     std: Tensor
     bgr = False
+    cpu_channels_last = False
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float], norm: str | None = None, bgr: bool = False) -> None:
+    def __init__(
+        self,
+        mean: Sequence[float],
+        std: Sequence[float],
+        norm: str | None = None,
+        bgr: bool = False,
+        cpu_channels_last: bool = False,
+    ) -> None:
         super().__init__()
-        self.norm, self.bgr = norm, bgr
+        self.norm, self.bgr, self.cpu_channels_last = norm, bgr, cpu_channels_last
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
@@ -56,6 +68,6 @@ class Normalise(nn.Module):
             return images.contiguous()
         # Convolutions are faster with channels last and GroupNorm is slower: on a CPU, float32 gains, bfloat16 loses.
         plain_cpu = images.is_cpu and not torch.is_autocast_enabled("cpu")
-        channels_last = self.norm == "batch" or (self.norm == "group" and plain_cpu)
+        channels_last = self.norm == "batch" or (plain_cpu and (self.norm == "group" or self.cpu_channels_last))
         # By permutation, since `vmap` knows no memory formats.
         return images.movedim(1, 3).contiguous().movedim(3, 1) if channels_last else images

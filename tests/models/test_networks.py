@@ -11,6 +11,7 @@ from PIL import Image
 from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.models.build import build, default_architecture
 from mixttt_pl.models.libraries import library_model
+from mixttt_pl.models.network import CHANNELS_LAST_CRASHES
 from mixttt_pl.models.transfer import start_from
 
 TEN = list("0123456789")
@@ -38,6 +39,17 @@ def test_a_library_backbone_brings_its_normalisation_and_classes(backbone):
     assert network.heads["rotation"](network.encoder(images)).shape == (2, 4)
     assert network.architecture.classes[0] == "n01440764 tench, Tinca tinca"
     assert network.architecture.mean[0] == (0.485 if "torchvision" in backbone else 0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "channels_last"), [("test_resnet", True), ("test_efficientnet_gn", False), ("mobileone_s0", False)]
+)
+def test_a_library_backbone_gets_channels_last_only_where_that_is_safe_and_fast(name, channels_last):
+    network = build(Architecture(f"timm/{name}", image_size=32)).eval()
+    images = pictures(2, size=32, dtype=torch.float32).contiguous()
+    given = network.encoder.normalise(images)
+    assert given.is_contiguous() != (channels_last and not CHANNELS_LAST_CRASHES)
+    torch.testing.assert_close(network.encoder(images), network.encoder.backbone(given.contiguous()))
 
 
 @pytest.mark.parametrize(("norm", "side"), [("group", 8), ("group", 7), ("batch", 8)])
