@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from mixttt_pl import adapt, load, summarise
 from mixttt_pl.adaptation.align import clusters, window
+from mixttt_pl.adaptation.align.filter import SpectrumFilter
 from mixttt_pl.adaptation.align.order import ClassOrder
 from mixttt_pl.adaptation.static import static_weights
 from mixttt_pl.data.digits import digits
@@ -173,6 +174,22 @@ def test_following_the_mix_of_classes_helps_an_uneven_stream_and_can_be_switched
     following, fixed = adapter_for("batch", "align"), adapter_for("batch", "align", **{"moments.follow": 0})
     assert error(streamed(following, images), labels) < error(streamed(fixed, images), labels) - 10
     assert "follow" not in str(following.method.describe()) and "follow" in str(fixed.method.describe())
+
+
+@pytest.mark.parametrize("norm", ["batch", "group", "layer"])
+def test_a_filter_is_withdrawn_only_where_it_takes_the_later_layers_further_from_the_source(norm, monkeypatch):
+    images, labels = digit_images(True)
+    images, labels = images[labels < 3], labels[labels < 3]
+    helped = adapter_for(norm, "align")
+    streamed(helped, shifted(images, "haze"))
+    assert helped.frozen()["filter"] is not None
+
+    gain = torch.zeros(3, 16, 16)
+    gain[:, :3, :3] = 1
+    monkeypatch.setattr(SpectrumFilter, "measure", lambda *_: (gain, torch.zeros(3)))
+    misled = adapter_for(norm, "align")
+    assert error(streamed(misled, images), labels) < error(trained(norm)(images), labels) + 3
+    assert misled.frozen()["filter"] is None
 
 
 def test_memory_does_not_grow_with_the_stream(monkeypatch):

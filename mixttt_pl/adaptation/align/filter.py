@@ -102,8 +102,14 @@ class SpectrumFilter(Stage):
         return gain, share * (summary.pixels["colour"] - group.images.mean((0, 2, 3)))
 
     def apply(self, step: Step, group: Group, found: Filter | None) -> Group:
+        if found is None:
+            return group
         spectrum = step.source.summary.spectrum
-        return group if found is None else group._replace(images=spectrum.filter(spectrum(group.images), *found))
+        return group._replace(images=spectrum.filter(spectrum(group.images), *found), unfiltered=group.images)
+
+    def withdraw(self, cluster: int) -> None:
+        """Leaves that cluster's images as they come, until the next measurement."""
+        self.memory["filters"][cluster] = None
 
     def _alone(self, step: Step, whitened: Tensor) -> Filter:
         summary = step.source.summary

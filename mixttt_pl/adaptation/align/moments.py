@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from mixttt_pl.adaptation.align.classes import MIX_DOUBT, Classes, Gaps, belief_in, class_mix, unexplained
+from mixttt_pl.adaptation.align.filter import SpectrumFilter
 from mixttt_pl.adaptation.align.gate import group_share, single_share, weight_of
 from mixttt_pl.adaptation.align.order import ClassOrder
-from mixttt_pl.adaptation.align.window import ALONE, ShiftWindow, clusters, signatures
+from mixttt_pl.adaptation.align.window import ALONE, Group, ShiftWindow, clusters, signatures
 from mixttt_pl.adaptation.inputs import check_range
 from mixttt_pl.adaptation.norms import Affine, Correction, NormLayer, image_moments
 from mixttt_pl.adaptation.recent import evenly
@@ -36,12 +37,28 @@ class Pass(NamedTuple):
     gaps: Gaps
 
 
+class Look(NamedTuple):
+    """What a first pass found in a sample.
+
+    `shift` is what its mix of classes leaves unexplained, and `deep_shift` the same in the later half of the layers.
+    """
+
+    logits: Tensor
+    mix: Tensor
+    skew: float
+    shift: float
+    deep_shift: float
+
+
 @dataclass
 class MomentAlignment(Stage):
     """Measures each cluster, layer after layer, in the order they run.
 
     A first pass corrects only what no mix of classes could cause, and predicts the mix. A second takes the source
     at that mix as its reference, so that a stream of few classes is not pulled towards all of them.
+
+    The input filter can hide a change of style from the early layers, and a false mix is then believed. So before a mix
+    is followed in a stream without order, the filter is withdrawn if the later layers lie nearer the source without it.
 
     Args:
         single: The share of an image's own statistics, where it is corrected alone.
@@ -62,8 +79,15 @@ class MomentAlignment(Stage):
         check_range("moments.follow", self.follow, 0, 1)
 
     def observe(self, step: Step) -> None:
-        if "groups" in step.notes:
-            self.memory["clusters"] = [self.measure(step, group.images) for group in step.notes["groups"]]
+        if "groups" not in step.notes:
+            return
+        alignments = []
+        for number, group in enumerate(step.notes["groups"]):
+            images, look = self._nearer(step, group)
+            if images is group.unfiltered and (spectrum_filter := step.stage(SpectrumFilter)):
+                spectrum_filter.withdraw(number)
+            alignments.append(self.measure(step, images, look))
+        self.memory["clusters"] = alignments
 
     def correction(self, step: Step) -> Correction:
         numbers, present = clusters(step)
@@ -95,33 +119,51 @@ class MomentAlignment(Stage):
     def export(self, step: Step, frozen: "Frozen") -> None:
         window = step.stage(ShiftWindow)
         if group := step.notes.get("whole") or (window and window.whole(step)):
-            alignment = self.measure(step, group.images)
+            images, look = self._nearer(step, group)
+            if images is group.unfiltered:
+                frozen.filter = None
+            alignment = self.measure(step, images, look)
             frozen.corrections |= {
                 n.name: alignment["layers"][n.key] for n in step.model.norms if n.key in alignment["layers"]
             }
             frozen.logit_shift = alignment[LOGITS] if alignment[LOGITS].any() else None
 
-    def measure(self, step: Step, images: Tensor) -> Alignment:
-        summary, sample = step.source.summary, images[evenly(len(images), FIRST_LOOK)]
-        # Without source images the variance is the sample's own, which for a single class lacks all that lies between.
-        any_mix = Classes(torch.zeros_like(summary.prior), 1.0 if summary.count else 4.0, 1.0)
-        first = self._pass(step, sample, step.source_weights, any_mix)
-        mix, skew = class_mix(first.logits, summary.prior)
-        shift = unexplained(first.gaps, summary, mix, skew, len(sample))
-        weight = weight_of(step, shift)
+    def measure(self, step: Step, images: Tensor, look: Look | None = None) -> Alignment:
+        logits, mix, skew, shift, _ = look or self._look(step, images)
+        summary, count, weight = step.source.summary, len(logits), weight_of(step, shift)
         if not summary.count:  # Stored statistics are of augmented images, and know nothing of each class.
-            weight *= min(1.0, shift / STORED_STATISTICS_SHIFT) * (1 - belief_in(mix, skew, len(sample), 0.25))
+            weight *= min(1.0, shift / STORED_STATISTICS_SHIFT) * (1 - belief_in(mix, skew, count, 0.25))
         if not weight:
             return {"layers": {}, LOGITS: torch.zeros_like(mix), "weight": 0.0, "followed": 0.0}
         if (order := step.stage(ClassOrder)) and order.ordered:
-            mix, skew = class_mix(order.smoothed(first.logits), summary.prior)
-        followed = min(self.follow, belief_in(mix, skew, len(sample), None if order and order.ordered else shift))
+            mix, skew = class_mix(order.smoothed(logits), summary.prior)
+        followed = min(self.follow, belief_in(mix, skew, count, None if order and order.ordered else shift))
         classes = Classes(followed * mix, followed * skew, MIX_DOUBT * followed * skew)
         # At a new shift, whatever has been learnt is about to be dropped.
         second = self._pass(
             step, images, step.source_weights if "changed" in step.notes else step.weights, classes, weight
         )
         return {"layers": second.layers, LOGITS: second.logit_shift, "weight": weight, "followed": followed}
+
+    def _nearer(self, step: Step, group: Group) -> tuple[Tensor, Look]:
+        """The group's images with or without their filter."""
+        look, order = self._look(step, group.images), step.stage(ClassOrder)
+        doubtful = belief_in(look.mix, look.skew, len(look.logits), look.shift) and not (order and order.ordered)
+        if doubtful and group.unfiltered is not None:
+            plain = self._look(step, group.unfiltered)
+            if plain.deep_shift < look.deep_shift:
+                return group.unfiltered, plain
+        return group.images, look
+
+    def _look(self, step: Step, images: Tensor) -> Look:
+        summary, sample = step.source.summary, images[evenly(len(images), FIRST_LOOK)]
+        # Without source images the variance is the sample's own, which for a single class lacks all that lies between.
+        any_mix = Classes(torch.zeros_like(summary.prior), 1.0 if summary.count else 4.0, 1.0)
+        first = self._pass(step, sample, step.source_weights, any_mix)
+        mix, skew = class_mix(first.logits, summary.prior)
+        inner = [(key, gap) for key, gap in first.gaps.items() if key != LOGITS]
+        parts = first.gaps, dict(inner[len(inner) // 2 :])
+        return Look(first.logits, mix, skew, *(unexplained(gaps, summary, mix, skew, len(sample)) for gaps in parts))
 
     def _pass(self, step: Step, images: Tensor, weights: Tensor, classes: Classes, weight: float = 1.0) -> Pass:
         """Corrects each layer, by a share `weight`, before the next one is measured."""

@@ -28,6 +28,8 @@ class Group(NamedTuple):
 
     images: Tensor
     signatures: Tensor
+    unfiltered: Tensor | None = None
+    """The images as they came, if a filter has changed them."""
 
 
 @dataclass
