@@ -152,8 +152,9 @@ def noisy(images, levels):
 
 def test_a_shift_close_to_the_last_is_noticed_and_a_steady_one_is_kept(restarts):
     images = digit_images(True)[0][torch.randperm(800, generator=torch.Generator().manual_seed(0))]
-    (noticed,) = restarts(noisy(images, torch.where(torch.arange(800) < 416, 0.3, 0.34)))
-    assert 416 < noticed <= 416 + 256
+    noticed = restarts(noisy(images, torch.where(torch.arange(800) < 416, 0.3, 0.34)))
+    # A first restart may keep some images of the old shift, which a second one drops.
+    assert len(noticed) in (1, 2) and all(416 < place <= 416 + 256 for place in noticed)
     assert restarts(noisy(images, torch.full([800], 0.3))) == []
 
 
