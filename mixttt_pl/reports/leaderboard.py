@@ -5,6 +5,7 @@ from statistics import median
 from typing import TypeVar
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mixttt_pl.reports import paired
@@ -115,9 +116,19 @@ def _figure(gaps: Table, points: dict[str, tuple[float, float]]) -> Figure:
     grid.set_xticks(range(values.shape[1]), gaps.header[1:], parse_math=False, rotation=30, ha="right")
     grid.set_yticks(range(len(values)), [str(row[0]) for row in gaps.rows], parse_math=False)
     grid.set_title("Gap to the column's best (points of error)")
-    for name, point in points.items():
+    for point in points.values():
         scatter.plot(*point, "o", color="C0")
-        scatter.annotate(name, point, xytext=(5, 3), textcoords="offset points", parse_math=False)
+    _name_points(scatter, points, 0.2 / (figure.get_figheight() - 1.2))
     scatter.set(xlabel="Cost, as a multiple of plain inference", ylabel="Largest gap (points of error)")
     cost_axis(scatter, [cost for cost, _ in points.values()])
     return figure
+
+
+def _name_points(axes: Axes, points: dict[str, tuple[float, float]], spacing: float) -> None:
+    """In a column beside the axes, at least `spacing` of their height apart, since rivals often have the same gap."""
+    (low, high), height = axes.get_ylim(), -spacing
+    line = {"arrowstyle": "-", "color": "0.7", "linewidth": 0.6, "relpos": (0, 0.5), "shrinkB": 4}
+    for place, (name, point) in enumerate(sorted(points.items(), key=lambda pair: pair[1][::-1])):
+        room = 1 - (len(points) - 1 - place) * spacing
+        height = min(room, max((point[1] - low) / (high - low), height + spacing))
+        axes.annotate(name, point, (1.04, height), "data", "axes fraction", line, va="center", parse_math=False)
