@@ -128,8 +128,8 @@ class MomentAlignment(Stage):
             }
             frozen.logit_shift = alignment[LOGITS] if alignment[LOGITS].any() else None
 
-    def measure(self, step: Step, images: Tensor, look: Look | None = None) -> Alignment:
-        logits, mix, skew, shift, _ = look or self._look(step, images)
+    def measure(self, step: Step, images: Tensor, look: Look) -> Alignment:
+        logits, mix, skew, shift, _ = look
         summary, count, weight = step.source.summary, len(logits), weight_of(step, shift)
         if not summary.count:  # Stored statistics are of augmented images, and know nothing of each class.
             weight *= min(1.0, shift / STORED_STATISTICS_SHIFT) * (1 - belief_in(mix, skew, count, 0.25))
