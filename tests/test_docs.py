@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
 import timm
 import torch
 from helpers import CLASSES, mixttt, pictures, predictions, results
@@ -16,6 +17,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_guide(train, photos, monkeypatch):
     create, asked = timm.create_model, []
 

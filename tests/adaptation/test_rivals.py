@@ -40,7 +40,9 @@ def test_equals_the_reference_code(key):
     assert [*logits[-4:].amax(1).tolist(), *last.tolist()] == pytest.approx(REFERENCE[key], abs=1e-6)
 
 
-@pytest.mark.parametrize("name", LEARNING)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name == "cotta" else name for name in LEARNING]
+)
 def test_takes_mixup_and_continues_from_a_saved_stream(name, tmp_path):
     model, source, images = case(10, "bn")
 

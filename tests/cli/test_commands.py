@@ -38,6 +38,7 @@ def test_configs(capsys):
     assert "No preset" in refusal(capsys, "configs", "nothing")
 
 
+@pytest.mark.slow
 def test_demo(capsys):
     mixttt("demo", "--out", "demo", "--limit", 6)
     assert "Did it help?" in capsys.readouterr().out
@@ -46,6 +47,7 @@ def test_demo(capsys):
     assert Path("demo/report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_second_benchmark_does_only_the_missing_cells(contrastive, photos, train, capsys):
     rows = [{"config": name, "ckpt_path": str(contrastive)} for name in ("tent", "mixtent")]
     data = {"images": str(photos), "source": str(train)}

@@ -20,9 +20,8 @@ def small(train):
     return ["fit", "--data.images", train, "--trainer.accelerator=cpu", *sizes]
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow) if "resnet50" in name else name for name in presets("fit")]
-)
+@pytest.mark.parametrize("name", presets("fit"))
+@pytest.mark.slow
 def test_each_preset_takes_steps(name, train, monkeypatch):
     losses, step = [], SourceModule.training_step
     monkeypatch.setattr(SourceModule, "training_step", lambda *args: losses.append(step(*args)) or losses[-1])

@@ -57,6 +57,7 @@ def test_a_killed_run_resumes_to_the_same_predictions(own, name, stop, monkeypat
 
 @pytest.mark.parametrize("name", ["mixtttpp", "spectral_online", "sar"])
 @pytest.mark.parametrize("failing_write", [11, 12])
+@pytest.mark.slow
 def test_a_full_disk_at_either_of_a_saves_two_writes_loses_one_unit(own, name, failing_write, monkeypatch, capsys):
     command = ["test", *own(name), "--data.shifts=[fog,contrast]", "--data.batch_size=3", "--out"]
     command[1:1] = ["--method.offline_batch_size=5", "--trainer.logger=false"]

@@ -50,6 +50,7 @@ def benchmark(out, **config):
     mixttt("benchmark", "-c", "table.yaml", "--out", out)
 
 
+@pytest.mark.slow
 def test_seeds_that_repeat_a_run_count_once_unless_they_reorder_it(contrastive, photos, capsys):
     Path("flat").mkdir()
     pictures = sorted(photos.rglob("*.png"), key=lambda path: path.name)
@@ -144,6 +145,7 @@ def test_a_released_report_is_replaced():
     assert [path.name for path in Path("report").glob("*.csv")] == ["drift.csv"]
 
 
+@pytest.mark.slow
 def test_a_leaderboard(contrastive, train):
     class_folders(Path("domains/my sketches"), 4, seed=3)
     class_folders(Path("domains/2019"), 4, seed=4)

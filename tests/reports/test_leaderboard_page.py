@@ -22,6 +22,7 @@ def script(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*BatchNorm takes")
+@pytest.mark.slow
 def test_cells_kept_from_separate_runs_score_as_one_run(script, contrastive, train):
     class_folders(Path("domains/night"), 4, seed=3)
     class_folders(Path("domains/rain"), 7, seed=4)

@@ -18,6 +18,7 @@ def table(name):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_pairs_mixed_with_base_and_draws_the_diagnostics(own, tmp_path):
     for name in ("ttt", "mixttt"):
         flags = ["--method.steps=3", "--method.lr=0.5", "--method.objective.copies=4", "--data.shifts=[fog,contrast]"]
@@ -49,6 +50,7 @@ def test_pairs_mixed_with_base_and_draws_the_diagnostics(own, tmp_path):
     assert events.Scalars("by_step/error")[-1].value == pytest.approx(mixed["error"])
 
 
+@pytest.mark.slow
 def test_drift_is_paired_by_image_and_not_by_arrival(own):
     flags = ["--method.steps=3", "--method.objective.copies=4", "--method.lr=0.5", "--diagnose=true"]
     mixttt("test", *own("ttt"), *flags, "--out", "ttt")
