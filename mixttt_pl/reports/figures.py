@@ -52,7 +52,9 @@ def cost_axis(axes: Axes, costs: list[float]) -> None:
     axes.set_xscale("log")
     if costs:
         powers = [math.log10(cost) for cost in costs]
-        axes.set_xlim(10 ** math.floor(min(powers) - 0.05), 10 ** math.ceil(max(powers) + 0.05))
+        low = math.floor(min(powers) + 0.05)  # A cost of about 1 sits in the margin, and opens no decade below it.
+        high = max(low + 1, math.ceil(max(powers) - 0.05))
+        axes.set_xlim(10 ** (low - 0.1), 10 ** (high + 0.1))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
