@@ -33,9 +33,9 @@ methods:
   - {config: deyo}
   - {config: rotta}
   - {config: roid}
-  # cotta may predict 32 views of each image, so it has all the images only where a stream's length matters most.
-  - {config: cotta, columns: [continual, sorted]}
-  - {config: cotta, data: {limit: 200}, columns: [shuffled, mixed, clean, PACS]}
+  # cotta may predict 32 views an image, so it has all the images only where a stream's length matters most, and on PACS.
+  - {config: cotta, columns: [continual, sorted, PACS]}
+  - {config: cotta, data: {limit: 200}, columns: [shuffled, mixed, clean]}
   - {config: cotta, data: {limit: 64}, columns: [one image a call, ImageNet]}
   # What 5 trials chose: mixttt tune -c METHOD --ckpt_path cifar10_contrastive --data.root data --data.limit 1000 --trials 5
   - {config: tent, name: tent_tuned, method: {lr: 0.0056}, columns: &cifar [shuffled, continual, mixed, sorted, one image a call, clean]}
