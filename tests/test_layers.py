@@ -9,6 +9,7 @@ ROOT = Path(mixttt_pl.__file__).parent
 # From the bottom up. A part may import those of its own row and of the rows before it.
 LAYERS = [
     "differences files text preprocessing presets",
+    "storage",
     "adaptation",
     "models",
     "data",

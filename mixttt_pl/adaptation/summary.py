@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 LOGITS, FEATURES = "logits", "features"
 FEWEST_IMAGES = 8
 IMAGES_FOR_A_CLASS = 10
+MOST_IN_A_BATCH, MOST_BATCH_BYTES = 64, 2**31
 MOST_CLASS_VALUES = 4_000_000
 UNKNOWN_CLASS_SHARE = 0.5
 """The share of the variance between images that is put down to their classes, where it cannot be measured."""
@@ -92,16 +93,17 @@ def measure(model: PrivateModel, pool: Pool) -> Summary:
     """One pass over the pool, and one over the mirror images of up to 256 of them."""
     if len(pool) < FEWEST_IMAGES:
         raise ValueError(f"A summary needs at least {FEWEST_IMAGES} source images, and better 1,000 or more.")
-    model.inspect(pool[:1])
+    shape = pool[:1].shape[1:]
+    size = max(1, min(MOST_IN_A_BATCH, MOST_BATCH_BYTES // max(1, model.inspect(pool[:1]))))
     colours = torch.cat(
-        [images.flatten(2)[:, :, ::7].transpose(1, 2).flatten(0, 1)[:4096] for images in pool.batches(8)]
+        [images.flatten(2)[:, :, ::7].transpose(1, 2).flatten(0, 1)[:4096].clone() for images in pool.batches(8)]
     )
     axes = torch.linalg.eigh(torch.atleast_2d(colours.double().cpu().T.cov()))[1].T.flip(0).to(colours)
-    spectrum = Spectrum(axes, *pool.images.shape[2:])
+    spectrum = Spectrum(axes, *shape[1:])
     sums: dict[str, Counter[str]] = defaultdict(Counter)
     signatures, probabilities, pixels = [], [], Counter[str]()
     by_class = model.classes * IMAGES_FOR_A_CLASS <= len(pool)
-    for images in pool.batches():
+    for images in pool.batches(size):
         vectors = _vectors(model, images)
         probabilities.append(vectors[LOGITS].softmax(1))
         by_class &= model.classes * sum(rows.shape[1] for rows in vectors.values()) <= MOST_CLASS_VALUES
@@ -116,11 +118,12 @@ def measure(model: PrivateModel, pool: Pool) -> Summary:
     if not shares.isfinite().all():
         raise ValueError("The model's logits for the source images are not finite.")
     stride = -(-len(pool) // 256)
-    mirrored = torch.cat([model.run(classify, images.flip(3)) for images in pool[::stride].split(64)])
+    parts = (pool[start : start + size * stride : stride] for start in range(0, len(pool), size * stride))
+    mirrored = torch.cat([model.run(classify, images.flip(3)) for images in parts])
     agreement = (mirrored.argmax(1) == shares[::stride].argmax(1)).float().mean().item()
     layers = {key: _moments(found, shares.sum(0)) for key, found in sums.items() if found["count"] == len(pool)}
     values: Any = {"axes": axes, **pixels, **_whitening(signature.mean(0), torch.atleast_2d(signature.T.cov()))}
-    summary = Summary(len(pool), list(pool.images.shape[1:]), values, layers, shares.mean(0), agreement)
+    summary = Summary(len(pool), list(shape), values, layers, shares.mean(0), agreement)
     _add(sums["signature"], summary.whitened(signature), shares if by_class else None)
     between = _moments(sums["signature"], shares.sum(0))["between"]
     summary.pixels["between"] = between if by_class else between / 4  # Spectra say less of the class than features.
