@@ -6,6 +6,7 @@ from pathlib import Path
 from mixttt_pl.reports.folder import PAGE
 from mixttt_pl.reports.groups import read_groups
 from mixttt_pl.reports.report import Report, compare
+from mixttt_pl.reports.reviewed import reviewed_report
 from mixttt_pl.text import printable
 
 
@@ -13,14 +14,21 @@ def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser("mixttt report", description="Compares runs in a page and in tables.")
     parser.add_argument("runs", nargs="+", type=Path, help="run folders, or folders that hold them")
     parser.add_argument("--out", type=Path, default=Path("runs/report"), help="default: runs/report")
-    parser.add_argument("--against", nargs="+", default=[], metavar="NAME", help="also compare all with these methods")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--labels", type=Path, help="the review.csv of one `predict` run, with its labels filled in")
+    choice.add_argument("--against", nargs="+", default=[], metavar="NAME", help="also compare all with these methods")
     options = parser.parse_args(args[1:])
     groups = read_groups([path.expanduser() for path in options.runs])
-    show(compare(groups, options.against), options.out.expanduser())
+    report = (
+        reviewed_report(groups, options.labels.expanduser()) if options.labels else compare(groups, options.against)
+    )
+    show(report, options.out.expanduser())
 
 
-def show(report: Report, out: Path, printed: tuple[str, ...] = ("differences", "seeds")) -> None:
+def show(report: Report, out: Path, printed: tuple[str, ...] = ("effect", "differences", "seeds")) -> None:
     report.write(out)
+    if report.answer:
+        print(printable(report.answer), end="\n\n")
     for name in [name for name in printed if name in report.tables] or ["cost"]:
         report.tables[name].print()
     for note in [*report.notes, *report.remarks]:

@@ -5,14 +5,18 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
 import torch
-from lightning import LightningModule
+from lightning import Callback, LightningModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from mixttt_pl.adaptation.loop import Loop
-from mixttt_pl.data.images import as_floats
+from mixttt_pl.data.images import UNLABELLED, as_floats
 from mixttt_pl.data.streams import ShiftData
+from mixttt_pl.modules.comparing import UNCOMPARED, compared_sample
 
+MOST_PROBABILITIES, TOP_CLASSES = 20, 5
 log = logging.getLogger(__name__)
 
 Piece = dict[str, dict[Any, Any]]
@@ -36,17 +40,23 @@ class AdaptedModule(LightningModule):
     Each step gives callbacks `logits`, `unadapted_logits`, `labels` (-1 where unknown) and `positions` in the stream,
     for the batch's images that no earlier start finished.
 
+    `predict` on images without labels records the unadapted model's answer for a random sample only. It runs that
+    model on the other images only if a user's callback takes the outputs; otherwise their `unadapted_logits` are NaN.
+
     Args:
         make_loop: Gives the Loop for the network, once that is on its device.
+        seed: Of that sample.
     """
 
     dtype: torch.dtype
     journal: Store
     """Set before the run starts."""
 
-    def __init__(self, network: nn.Module, data: ShiftData, make_loop: Callable[[nn.Module], Loop]) -> None:
+    def __init__(
+        self, network: nn.Module, data: ShiftData, make_loop: Callable[[nn.Module], Loop], seed: int = 0
+    ) -> None:
         super().__init__()
-        self.network, self.data, self.make_loop = network, data, make_loop
+        self.network, self.data, self.make_loop, self.seed = network, data, make_loop, seed
         self.listeners: list[Callable[[Piece], None]] = []
         """Each is called with every piece, as soon as that is finished."""
         self._stream: int | None = None
@@ -58,6 +68,11 @@ class AdaptedModule(LightningModule):
         # A method that carries nothing still gathers statistics, which are the stream's if one device sees all of it.
         gathers = self.loop.method.protocol.unit != "image" and self.trainer.world_size == 1
         self._keeps_state = self.data.whole_streams or gathers
+        count = len(self.data.done)
+        labelled = any((shift.images.labels != UNLABELLED).any() for shift in self.data.shifts)
+        sampled = self.trainer.predicting and not labelled
+        self._compared = torch.from_numpy(compared_sample(count, self.seed) if sampled else np.ones(count, bool))
+        self._outputs_wanted = any(map(_takes_predictions, self.trainer.callbacks))  # type: ignore[attr-defined]
 
     def test_step(self, batch: dict[str, Any], batch_idx: int) -> dict[str, Tensor]:
         positions = torch.tensor(batch["positions"], dtype=torch.int64)
@@ -84,7 +99,8 @@ class AdaptedModule(LightningModule):
     def _adapt(self, images: Tensor, positions: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
         """The adapted and the unadapted logits of the rows that are `left`."""
         indices = torch.from_numpy(self.data.index_of)[positions]
-        unadapted, seconds_each = self._unadapted(images)
+        compared = self._compared[positions]
+        unadapted, seconds_each = self._unadapted(images, compared | self._outputs_wanted)
         if self.loop.method.protocol.whole_set:
             self._passes(images, indices, int(positions[0]))
         logits = []
@@ -93,26 +109,34 @@ class AdaptedModule(LightningModule):
             if not len(rows):
                 continue
             started = time.perf_counter()
-            logits.append(self.loop(images[rows], indices[rows]))
-            confidence, prediction = logits[-1].softmax(1).cpu().max(1)
+            logits.append(self.loop(_rows_of(images, rows), indices[rows]))
+            own, source = logits[-1].cpu(), unadapted[rows].cpu()
+            confidence, prediction = own.softmax(1).max(1)
             piece = self._work(int(positions[rows[0]]), started)
             piece["images"] = {
                 "position": positions[rows],
-                "source_prediction": unadapted[rows].argmax(1).cpu(),
+                "source_prediction": source.argmax(1).where(compared[rows], UNCOMPARED),
                 "prediction": prediction,
                 "confidence": confidence.float(),
             }
-            piece["inference"] = {"position": positions[rows], "seconds": torch.full((len(rows),), seconds_each)}
+            piece["probabilities"] = {"position": positions[rows], **_probabilities(own, source)}
+            if seconds_each is not None:
+                piece["inference"] = {"position": positions[rows], "seconds": torch.full((len(rows),), seconds_each)}
             if self.loop.trace.paths:
                 piece["paths"] = {"position": positions[rows], **self.loop.trace.summarise_paths()}
             self._finish(piece)
         return torch.cat(logits), unadapted[left]
 
-    def _unadapted(self, images: Tensor) -> tuple[Tensor, float]:
-        """The source model's logits, and the seconds that they took an image."""
+    def _unadapted(self, images: Tensor, wanted: Tensor) -> tuple[Tensor, float | None]:
+        """The source model's logits, NaN where not `wanted`. If all are, also the seconds that they took an image."""
         if not self._warm:  # The Loop's first call also studies the source images.
-            self.loop.unadapted(images[:1])
+            self._blank = torch.full_like(self.loop.unadapted(images[:1]), torch.nan)
             self._warm = True
+        if not wanted.all():
+            logits = self._blank.repeat(len(images), 1)
+            if wanted.any():
+                logits[wanted] = self.loop.unadapted(images[wanted])
+            return logits, None
         started = time.perf_counter()
         logits = self.loop.unadapted(images)
         logits[0, 0].item()  # Waits for the device.
@@ -160,6 +184,31 @@ class AdaptedModule(LightningModule):
     def _save(self) -> None:
         if self._stream is not None:
             self.journal.save(self._stream, self.loop.state_dict() if self._keeps_state else None)
+
+
+def _takes_predictions(callback: Callback) -> bool:
+    """Whether it is a user's, and reads what `predict_step` gives."""
+    ours = type(callback).__module__.startswith("mixttt_pl.")
+    return not ours and is_overridden("on_predict_batch_end", callback, Callback)
+
+
+def _rows_of(images: Tensor, rows: Tensor) -> Tensor:
+    """Indexing would copy a whole batch."""
+    return images if len(rows) == len(images) else images[rows]
+
+
+def _probabilities(logits: Tensor, unadapted: Tensor) -> dict[str, Tensor]:
+    """`values` of all classes in their order, or of the top five, which `classes` then names.
+
+    With two classes also the log odds of the second, which still rank the images where probabilities round to 1.
+    """
+    values = logits.softmax(1).float()
+    if logits.shape[1] > MOST_PROBABILITIES:
+        values, classes = values.sort(dim=1, descending=True, stable=True)  # Ties fall as for the prediction.
+        return {"values": values[:, :TOP_CLASSES].clone(), "classes": classes[:, :TOP_CLASSES].clone()}
+    if logits.shape[1] == 2:
+        return {"values": values, "log_odds": logits.diff()[:, 0], "source_log_odds": unadapted.diff()[:, 0]}
+    return {"values": values}
 
 
 def finished_positions(piece: Piece) -> Tensor:

@@ -4,8 +4,10 @@ from collections import Counter
 from statistics import fmean, stdev
 from typing import Any
 
-from mixttt_pl.adaptation.health import FEWEST_IMAGES
+import numpy as np
+
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
+from mixttt_pl.modules.comparing import UNCOMPARED
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts, scores_by_shift, without_clean
 from mixttt_pl.reports.tables import Cell, Score, Table, shift_name, with_best
@@ -13,28 +15,35 @@ from mixttt_pl.runs.metrics import rate
 from mixttt_pl.runs.run import adapts
 
 UNADAPTED = "no adaptation"
+Compared = list[tuple[Group, Group | None, paired.Difference]]
+"""Each method with what it is set against, where None is no adaptation."""
 
 
-def differences_table(groups: list[Group], bases: list[Group]) -> Table:
-    adapting = [
-        g for g in groups if (g.rows["prediction"] != g.rows["source_prediction"]).any() or g.method["objective"]
-    ]
-    found = [(group.name, UNADAPTED, paired.against_source(group)) for group in adapting]
+def differences(groups: list[Group], bases: list[Group], balanced: bool = False) -> Compared:
+    """Each method against no adaptation, a mixed one against its base, and all against `bases`."""
+    adapting = [group for group in groups if changes(group)[0] or group.method["objective"]]
+    found: list[Any] = [(group, None, paired.against_source(group, balanced)) for group in adapting]
     for group in groups:
         for base in groups:
             if base is not group and (paired.is_base_of(base, group) or any(base is wanted for wanted in bases)):
-                found.append((group.name, base.name, paired.against(group, base)))
-    rows: list[list[Cell]] = [
-        [name, base, d.mean, d.low, d.high, d.verdict, d.fixed, d.broken, d.pairs, d.images, d.seeds]
-        for name, base, d in found
-        if d is not None
-    ]
+                found.append((group, base, paired.against(group, base, balanced)))
+    return [(group, base, difference) for group, base, difference in found if difference]
+
+
+def differences_table(found: Compared, balanced: bool = False) -> Table:
+    rows: list[list[Cell]] = []
+    for group, base, d in found:
+        figures = d.mean, d.low, d.high, d.verdict, d.fixed, d.broken, d.pairs, d.images, d.seeds
+        rows.append([group.name, base.name if base else UNADAPTED, *figures])
     header = ["method", "against", "difference", "95% from", "to", "verdict", "fixed", "broken", "pairs", "pictures"]
     header += ["seeds"]
     note = (
         "Paired differences in points of error; below zero is better. The intervals resample pictures, each with all "
         "its shifts, and are widened by the spread between seeds. They do not cover the training of the model."
     )
+    if balanced:
+        note = "The same in points of balanced error, where each class has the same weight."
+        return Table("Did it help, with equal weight for each class?", header, rows, note, digits=2)
     return Table("Did it help?", header, rows, note, digits=2)
 
 
@@ -89,19 +98,25 @@ def cost_table(groups: list[Group]) -> Table:
     for group in groups:
         cells, first = group.distinct, group.runs[0].results
         total = _totals([entry for cell in cells for entry in cell.entries])
-        counted = [group.rows[cell.rows] for cell in cells]
-        changed = sum(int((part["prediction"] != part["source_prediction"]).sum()) for part in counted)
+        changed, compared = changes(group)
         errors = [mean_over_shifts(cells, score) for score in ("error", "calibration_error")]
         speed = rate(total["count"], total["seconds"])
         troubles = [total["resets"], total["skipped_updates"], total["unreadable_count"]]
         machine = f"{first['hardware']['device']}, threads: {first['hardware']['threads']}, {first['precision']}"
-        figures = [total["count"], changed, *errors, speed and 1000 / speed, *troubles]
+        figures = [
+            total["count"],
+            round(total["count"] * changed / compared),
+            *errors,
+            speed and 1000 / speed,
+            *troubles,
+        ]
         rows.append([group.name, *figures, machine, relative_cost(group), models[group.weights]])
     header = ["method", "images", "changed", "error", "calibration error", "ms an image", "resets", "skipped updates"]
     note = (
-        "Changed counts the predictions that adaptation altered. Error and calibration error (15 bins) are in percent, "
-        "and are means over all shifts, as in results.json. Time is one device's, spent adapting and predicting, with "
-        "whatever else its machine was doing; each run also timed plain inference on the same batches."
+        "Changed counts the predictions that adaptation altered; for a large run without labels it is estimated from a "
+        "sample. Error and calibration error (15 bins) are in percent, and are means over all shifts, as in "
+        "results.json. Time is one device's, spent adapting and predicting, with whatever else its machine was doing; "
+        "plain inference was timed on the same batches, unless it saw only a sample."
     )
     return Table("Calibration and cost", [*header, "unreadable", "ran on", "times inference", "model"], rows, note)
 
@@ -109,16 +124,20 @@ def cost_table(groups: list[Group]) -> Table:
 def health_table(groups: list[Group]) -> Table:
     """What each run could tell without labels, under its first seed."""
     rows: list[list[Cell]] = [
-        [group.name, shift_name(*cell.shift), health["shift"] or "unknown", "yes" if health["ordered"] else "no"]
-        + [health[key] for key in ("verdict", "gain", "changed", "images")]
+        [group.name, shift_name(*cell.shift), health["summary"]]
         for group in groups
         for cell in group.cells
         if cell.seed == group.cells[0].seed and (health := cell.entries[-1].get("health"))
-        if health["images"] >= FEWEST_IMAGES
     ]
-    header = ["method", "shift", "shift seen", "ordered by class", "adapting", "evidence", "changed (%)", "images"]
-    note = "Judged on a sample of each shift. The evidence is roughly in points, and understates large effects."
-    return Table("Health, without labels", header, rows, note)
+    note = "What each run said of itself. Only labels show whether adapting helped."
+    return Table("Health, without labels", ["method", "shift", "health"], rows, note)
+
+
+def changes(group: Group) -> tuple[int, int]:
+    """How many predictions differ from the unadapted model's, and how many were compared with it."""
+    rows = group.rows[np.concatenate([cell.rows for cell in group.distinct])]
+    rows = rows[rows["source_prediction"] != UNCOMPARED]
+    return int((rows["prediction"] != rows["source_prediction"]).sum()), len(rows)
 
 
 def relative_cost(group: Group) -> float | None:

@@ -26,12 +26,18 @@ def differences_figure(table: Table) -> Figure:
     return figure
 
 
+def costed_rows(table: Table) -> list[Any]:
+    """The rows of the cost table that have both an error and a time."""
+    error, cost = table.header.index("error"), table.header.index("ms an image")
+    return [row for row in table.rows if row[error] is not None and row[cost]]
+
+
 def cost_figure(table: Table) -> Figure:
     """Where the runs are on several models, each model has a colour and is named in the legend."""
     figure = Figure((10, 4.5), layout="constrained")
     axes = figure.subplots()
     error, cost = table.header.index("error"), table.header.index("ms an image")
-    rows: list[Any] = [row for row in table.rows if row[error] is not None and row[cost]]
+    rows = costed_rows(table)
     markers = "osD^v<>PX*h"
     models = [row[table.header.index("model")] if "model" in table.header else "" for row in rows]
     distinct = list(dict.fromkeys(models))

@@ -37,7 +37,7 @@ class Cell:
     """An earlier seed's cell that gave the same answers, because the seed changed nothing."""
 
     def score(self, name: str) -> float | None:
-        values = [entry[name] for entry in self.entries if entry[name] is not None]
+        values = [entry[name] for entry in self.entries if entry.get(name) is not None]
         return fmean(values) if values else None
 
 
@@ -61,6 +61,10 @@ class Group:
         """What the method adapts to at a time, as in `Protocol.unit`. None if it does not adapt."""
         method = self.method
         return protocol_of(method).unit if adapts(method) else None
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return max((run.classes for run in self.runs), key=len)
 
     @cached_property
     def rows(self) -> np.ndarray:

@@ -29,9 +29,13 @@ class Difference:
 
     @property
     def verdict(self) -> str:
-        if self.low is None or self.high is None or self.low <= 0 <= self.high:
-            return "too small to tell" if self.fixed or self.broken else "no change"
-        return "helped" if self.high < 0 else "hurt"
+        return verdict(self.low, self.high, changed=bool(self.fixed or self.broken))
+
+
+def verdict(low: float | None, high: float | None, changed: bool) -> str:
+    if low is None or high is None or low <= 0 <= high:
+        return "too small to tell" if changed else "no change"
+    return "helped" if high < 0 else "hurt"
 
 
 def interval(
@@ -82,12 +86,19 @@ def error(group: Group) -> Difference | None:
     return _between(group, group, "label")
 
 
-def against_source(group: Group) -> Difference | None:
-    return _between(group, group, "source_prediction")
+def against_source(group: Group, balanced: bool = False) -> Difference | None:
+    """`balanced`: in balanced error, where each of a shift's classes counts the same."""
+    return _between(group, group, "source_prediction", balanced)
 
 
-def against(group: Group, base: Group) -> Difference | None:
-    return _between(group, base, "prediction")
+def against(group: Group, base: Group, balanced: bool = False) -> Difference | None:
+    return _between(group, base, "prediction", balanced)
+
+
+def pictures_of(rows: np.ndarray) -> np.ndarray:
+    """A number for each row's picture. Corruptions are copies of the same pictures, and each domain has its own."""
+    shifts, shift = np.unique(rows[["shift", "severity"]], return_inverse=True)
+    return rows["index"] * (len(shifts) + 1) + np.where(np.isin(rows["shift"], (*ALL, CLEAN)), 0, shift + 1)
 
 
 def shared_rows(group: Group, base: Group) -> tuple[list[int], list[int]]:
@@ -107,16 +118,14 @@ def _pairs_by_seed(group: Group, base: Group) -> list[tuple[tuple[int, int], ...
     return list(dict.fromkeys(tuple(sorted(of_seed)) for of_seed in pairs.values()))
 
 
-def _between(group: Group, base: Group, base_column: str) -> Difference | None:
+def _between(group: Group, base: Group, base_column: str, balanced: bool = False) -> Difference | None:
     """The group's predictions against one of the base's columns. Each shift counts the same."""
 
     def compared(pairs: Iterable[tuple[int, int]]) -> tuple[np.ndarray, ...]:
         rows, base_rows = np.array(list(pairs)).T
         own, other = group.rows[rows], base.rows[base_rows]
-        _, shift, counts = np.unique(own[["shift", "severity"]], return_inverse=True, return_counts=True)
-        # Corruptions are copies of the same pictures, and each domain has pictures of its own.
-        pictures = own["index"] * (len(counts) + 1) + np.where(np.isin(own["shift"], (*ALL, CLEAN)), 0, shift + 1)
-        return own["prediction"] != own["label"], other[base_column] != other["label"], pictures, 1 / counts[shift]
+        wrong, base_wrong = own["prediction"] != own["label"], other[base_column] != other["label"]
+        return wrong, base_wrong, pictures_of(own), _weights(own, balanced)
 
     seeds = _pairs_by_seed(group, base)
     if not seeds:
@@ -127,6 +136,16 @@ def _between(group: Group, base: Group, base_column: str) -> Difference | None:
     ]
     wrong, base_wrong, image, weights = compared(dict.fromkeys(pair for pairs in seeds for pair in pairs))
     return difference(wrong, base_wrong, image, weights, by_seed)
+
+
+def _weights(rows: np.ndarray, balanced: bool) -> np.ndarray:
+    """They sum to 1 in each shift, shared equally among its rows or, if `balanced`, among its classes."""
+    _, shift, counts = np.unique(rows[["shift", "severity"]], return_inverse=True, return_counts=True)
+    if not balanced:
+        return 1 / counts[shift]
+    parts, part, sizes = np.unique(rows["label"] * len(counts) + shift, return_inverse=True, return_counts=True)
+    classes = np.bincount(parts % len(counts))
+    return 1 / (sizes[part] * classes[shift])
 
 
 def is_base_of(base: Group, group: Group) -> bool:

@@ -9,11 +9,13 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
-from mixttt_pl.reports import comparison, drift, figures
+from mixttt_pl.reports import classes, comparison, drift, figures
+from mixttt_pl.reports.answer import answer
 from mixttt_pl.reports.folder import PAGE, write_files
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.mismatches import mismatches, repeated_seeds
 from mixttt_pl.reports.tables import Table
+from mixttt_pl.runs.confusion import confusion_figure
 from mixttt_pl.runs.diagnostics import Diagnostics, curve_figure, embedding_figure
 from mixttt_pl.runs.run import DIAGNOSTICS
 from mixttt_pl.text import markdown_text
@@ -30,6 +32,8 @@ class Report:
     remarks: list[str] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
+    answer: str = ""
+    """The one sentence that it opens with."""
 
     def write(self, out: Path) -> None:
         tables = self.tables.values()
@@ -41,9 +45,10 @@ class Report:
             "report.jinja"
         )
         quoted = "".join(f"> {markdown_text(note)}\n\n" for note in [*self.notes, *self.remarks])
+        opening = f"{markdown_text(self.answer)}\n\n" if self.answer else ""
         files = {
             PAGE: template.render(sections=sections, **vars(self)),
-            "report.md": quoted + "\n".join(table.markdown() for table in tables),
+            "report.md": opening + quoted + "\n".join(table.markdown() for table in tables),
             "report.tex": "\n".join(table.latex() for table in tables),
         }
         write_files(out, files | {f"{name}.csv": table.csv() for name, table in self.tables.items()})
@@ -58,9 +63,15 @@ def compare(groups: list[Group], against: list[str]) -> Report:
         for group in groups
         if (folders := [run.folder for run in group.runs if (run.folder / DIAGNOSTICS).exists()])
     }
+    bases = [group for group in groups if group.name in against]
+    plain, balanced = (comparison.differences(groups, bases, by_class) for by_class in (False, True))
+    fallen = {group.name: classes.falls(group) for group in groups}
     tables = {
-        "differences": comparison.differences_table(groups, [group for group in groups if group.name in against]),
+        "differences": comparison.differences_table(plain),
+        "balanced_differences": comparison.differences_table(balanced, balanced=True),
         "errors": comparison.errors_table(groups),
+        "balanced": classes.balanced_table(groups),
+        "recall": classes.recall_table(groups, fallen),
         "seeds": comparison.seeds_table(groups),
         "health": comparison.health_table(groups),
         "cost": comparison.cost_table(groups),
@@ -69,13 +80,17 @@ def compare(groups: list[Group], against: list[str]) -> Report:
     }
     tables = {name: table for name, table in tables.items() if table.rows}
     report = Report(tables, notes=mismatches(groups), remarks=repeated_seeds(groups), groups=groups)
-    if "differences" in tables:
+    report.answer = answer(groups, plain, fallen)
+    if "differences" in tables and len(tables["differences"].rows) > 1:
         figure = figures.differences_figure(tables["differences"])
         report.figures["differences"] = {"The differences with their intervals": figure}
-    if "errors" in tables:
+    if len(figures.costed_rows(tables["cost"])) > 1:
         report.figures["cost"] = {"Error against cost": figures.cost_figure(tables["cost"])}
-    else:
-        report.remarks.append("These images have no labels, so there are no errors to compare.")
+    report.figures["recall"] = {
+        f"The confusion matrix of {group.name}": confusion_figure(rows, group.classes, group.name)
+        for group in groups
+        if len(rows := classes.labelled_rows(group))
+    }
     if diagnosed:
         report.figures["drift"] = {
             "Error and drift by step": curve_figure(diagnosed),

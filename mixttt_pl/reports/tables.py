@@ -13,6 +13,16 @@ from rich.text import Text
 
 from mixttt_pl.text import csv_text, latex_text, markdown_text, printable
 
+RUN_COLUMNS = {
+    "count": "images",
+    "source_error": "unadapted\nerror",
+    "error": "error",
+    "calibration_error": "calib.\nerror",
+    "fixed": "fixed",
+    "broken": "broken",
+    "images_per_second": "images/s",
+}
+
 
 @dataclass(frozen=True)
 class Score:
@@ -34,17 +44,24 @@ def with_best(scores: list[Score | None]) -> list[Score | None]:
 
 @dataclass(frozen=True)
 class Table:
-    """Strings are always text. Floats show `digits` decimals, except in CSV, which has four."""
+    """Strings are always text. Floats show `digits` decimals, except in CSV, which has four.
+
+    Only CSV holds the rows beyond `limit`.
+    """
 
     title: str
     header: list[str]
     rows: list[list[Cell]]
     note: str = ""
     digits: int = 1
+    limit: int | None = None
 
     def shown(self) -> list[list[tuple[str, bool]]]:
         """Each cell's text, and whether it is bold."""
-        return [[(self._show(cell), isinstance(cell, Score) and cell.best) for cell in row] for row in self.rows]
+        rows = self.rows[: self.limit]
+        if len(rows) < len(self.rows):
+            rows.append([f"and {len(self.rows) - len(rows):,} more", *[None] * (len(self.header) - 1)])
+        return [[(self._show(cell), isinstance(cell, Score) and cell.best) for cell in row] for row in rows]
 
     def textual(self) -> list[bool]:
         """For each column, whether it holds words, which align left."""
@@ -91,10 +108,8 @@ class Table:
         return "" if cell is None else f"{cell:.{self.digits}f}" if isinstance(cell, float) else str(cell)
 
 
-def run_table(results: dict[str, Any]) -> Table:
-    columns = {"count": "images", "source_error": "unadapted\nerror", "error": "error"}
-    columns |= {"calibration_error": "calib.\nerror", "fixed": "fixed", "broken": "broken"}
-    columns |= {"images_per_second": "images/s"}
+def run_table(results: dict[str, Any], columns: dict[str, str] = RUN_COLUMNS) -> Table:
+    """`columns` gives the heading for each key of results.json."""
     columns = {key: name for key, name in columns.items() if results["mean"][key] is not None}
     named = [
         (shift_name(shift["name"], shift["severity"], shift.get("visit", 1)), shift) for shift in results["shifts"]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ import torch
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from torch import Tensor
 
+from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.modules.adapted import Piece
+from mixttt_pl.runs.confusion import confusion_figure
 from mixttt_pl.runs.metrics import SCORES
-from mixttt_pl.runs.run import DIAGNOSTICS, read_results
+from mixttt_pl.runs.run import DIAGNOSTICS, read_results, read_run
 
 LOGGED = (*SCORES, "images_per_second")
+MOST_RECALLS = 20
 
 
 def log_run(logger: Logger, folder: Path, outcome: Piece, shift_of: np.ndarray) -> None:
@@ -27,14 +31,27 @@ def log_run(logger: Logger, folder: Path, outcome: Piece, shift_of: np.ndarray) 
         scores = {f"{name}/{where}": shift[name] for name in LOGGED if shift[name] is not None}
         health = (shift.get("health") or {}).items()
         scores |= {f"health_{name}/{where}": float(value) for name, value in health if isinstance(value, int | float)}
+        if len(shift["by_class"]) <= MOST_RECALLS:
+            for own in shift["by_class"]:
+                scores |= {f"{name}/{where}/{own['name']}": own[name] for name in ("source_recall", "recall")}
         logger.log_metrics(scores, 0)
         mine = torch.from_numpy(shift_of[steps["position"].numpy()] == number)
         for step, loss, drift in mean_by_step(steps["values"][mine]).tolist():
             logger.log_metrics({f"auxiliary_loss/{where}": loss, f"weight_drift/{where}": drift}, int(step))
+    if isinstance(logger, TensorBoardLogger) and results["mean"]["error"] is not None:
+        _log_confusion(logger, folder)
     if isinstance(logger, TensorBoardLogger) and (folder / DIAGNOSTICS).exists():
-        from mixttt_pl.runs.diagnostics import log_diagnostics  # matplotlib and t-SNE are slow to import.
+        from mixttt_pl.runs.diagnostics import log_diagnostics  # t-SNE is slow to import.
 
         log_diagnostics(logger.experiment, results["name"], folder)
+
+
+def _log_confusion(logger: TensorBoardLogger, folder: Path) -> None:
+    run = read_run(folder)
+    figure = confusion_figure(run.rows[run.rows["label"] != UNLABELLED], run.classes, run.results["name"])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # results.json has such a name in full.
+        logger.experiment.add_figure("confusion_matrix", figure, 0, close=False)
 
 
 def columns(results: dict[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from torchvision.utils import make_grid
 
 from mixttt_pl.data.images import UNLABELLED, as_floats
 from mixttt_pl.modules.adapted import Piece
+from mixttt_pl.modules.comparing import UNCOMPARED
 
 POINTS, SMALLEST_WINDOW = 200, 32
 GRID_IMAGES, GRIDS = 8, 10
@@ -20,7 +21,13 @@ class LiveBoard(Callback):
     """Each point covers the images since the one before, and its step is the position in the run.
 
     On several devices it shows the first one's share.
+
+    Args:
+        pictures: Also write a few test images to TensorBoard, above what the method makes of them.
     """
+
+    def __init__(self, pictures: bool = False) -> None:
+        self.pictures = pictures
 
     def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._loggers = trainer.loggers if trainer.is_global_zero else []
@@ -37,7 +44,7 @@ class LiveBoard(Callback):
             board.add_custom_scalars({"Along the stream": {"Error, with and without adaptation (%)": chart}})
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any) -> None:
-        if self._boards and len(outputs["positions"]) and self._position >= self._next_grid:
+        if self.pictures and self._boards and len(outputs["positions"]) and self._position >= self._next_grid:
             self._next_grid = self._position + max(self._window, len(self._data.done) // GRIDS)
             self._log_grids(pl_module, as_floats(batch["images"][:GRID_IMAGES], pl_module.dtype))
 
@@ -52,11 +59,12 @@ class LiveBoard(Callback):
         self._resets += _resets(piece)
         if images := piece.get("images"):
             labels = torch.from_numpy(self._data.label_of(images["position"].numpy()))
-            known = labels != UNLABELLED
+            known, compared = labels != UNLABELLED, images["source_prediction"] != UNCOMPARED
             flags = {
                 "images": torch.ones_like(known),
                 "labelled": known,
-                "changed": images["prediction"] != images["source_prediction"],
+                "compared": compared,
+                "changed": compared & (images["prediction"] != images["source_prediction"]),
                 "error": known & (images["prediction"] != labels),
                 "unadapted_error": known & (images["source_prediction"] != labels),
             }
@@ -69,7 +77,9 @@ class LiveBoard(Callback):
         counts, self._counts = self._counts, Counter()
         if not counts["images"]:
             return
-        values = {"stream/changed": 100 * counts["changed"] / counts["images"], "stream/resets": float(self._resets)}
+        values = {"stream/resets": float(self._resets)}
+        if counts["compared"]:
+            values["stream/changed"] = 100 * counts["changed"] / counts["compared"]
         if counts["labelled"]:
             values |= {
                 f"stream/{name}": 100 * counts[name] / counts["labelled"] for name in ("error", "unadapted_error")

@@ -1,9 +1,10 @@
-"""A run's files: results.json, predictions.csv and diagnostics.npz."""
+"""A run's files: results.json, predictions.csv, review.csv and diagnostics.npz."""
 
 import csv
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,10 @@ from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.files import replacing
 from mixttt_pl.modules.adapted import Piece
+from mixttt_pl.modules.comparing import UNCOMPARED
 from mixttt_pl.runs import metrics
 from mixttt_pl.runs.folder import read_json, write_json
+from mixttt_pl.runs.review import write_review
 from mixttt_pl.text import csv_path, csv_text
 
 FORMAT_VERSION = 1
@@ -31,23 +34,46 @@ class Run:
     folder: Path
     results: dict[str, Any]
     rows: np.ndarray
-    """predictions.csv without paths and class names, and with `visit`, which numbers an image's arrivals from 1."""
+    """predictions.csv without paths and class names, and with `visit`, which numbers an image's arrivals from 1.
+    An empty label or source prediction is -1."""
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The model's. Where results.json lacks them, those that predictions.csv names, and numbers for the rest."""
+        if "classes" in self.results:
+            return self.results["classes"]
+        names = {}
+        for row in read_predictions(self.folder):
+            names |= {row[column]: row[f"{column}_name"] for column in ("label", "prediction")}
+        count = 1 + max(self.rows[column].max() for column in ("label", "source_prediction", "prediction"))
+        return [names.get(str(number), str(number)) for number in range(count)]
 
 
 def write_run(folder: Path, outcome: Piece, data: ShiftData, classes: list[str], facts: dict[str, Any]) -> None:
     """Writes results.json last, so that it marks a finished run. `facts` go into it; `data` of them, shift by shift."""
     images = _in_order(outcome["images"], data)
     images["label"] = torch.from_numpy(data.label_of(images["position"].numpy()))
+    # A journal begun before probabilities were kept has them for only some images, and then the run keeps none.
+    if len(outcome.get("probabilities", {}).get("position", ())) == len(images["position"]):
+        images |= _in_order(outcome["probabilities"], data)
     _write_predictions(folder / PREDICTIONS, images, data, classes)
+    restore_review(folder, facts)
     if "paths" in outcome:
         paths = {name: column.numpy() for name, column in _in_order(outcome["paths"], data).items()}
         with replacing(folder / DIAGNOSTICS) as scratch, scratch.open("wb") as file:
             np.savez(file, format_version=FORMAT_VERSION, label=data.label_of(paths.pop("position")), **paths)
     shifts = [
-        {**described, **_measure(number, images, outcome, data)} for number, described in enumerate(facts["shifts"])
+        {**described, **_measure(number, images, outcome, data, classes)}
+        for number, described in enumerate(facts["shifts"])
     ]
-    content = {"format_version": FORMAT_VERSION, **facts, "shifts": shifts, "mean": metrics.overall(shifts)}
-    write_json(folder / RESULTS, content)
+    measured = {"classes": classes, "shifts": shifts, "mean": metrics.overall(shifts)}
+    write_json(folder / RESULTS, {"format_version": FORMAT_VERSION, **facts, **measured})
+
+
+def restore_review(folder: Path, results: dict[str, Any]) -> None:
+    """Writes the review.csv of a `predict` run from its predictions.csv, unless it is there."""
+    if results["command"] == "predict":
+        write_review(folder, list(read_predictions(folder)), results["seed"])
 
 
 def read_results(folder: Path) -> dict[str, Any]:
@@ -108,7 +134,9 @@ def _in_order(table: dict[str, Any], data: ShiftData) -> dict[str, Any]:
     return {name: column[order] for name, column in table.items()}
 
 
-def _measure(number: int, images: dict[str, Any], outcome: Piece, data: ShiftData) -> dict[str, Any]:
+def _measure(
+    number: int, images: dict[str, Any], outcome: Piece, data: ShiftData, classes: list[str]
+) -> dict[str, Any]:
     def of_shift(table: dict[str, Any]) -> dict[str, Any]:
         mine = torch.from_numpy(data.shift_of[table["position"].numpy()] == number)
         return {name: column[mine] for name, column in table.items() if name != "position"}
@@ -124,7 +152,7 @@ def _measure(number: int, images: dict[str, Any], outcome: Piece, data: ShiftDat
     timed = of_shift(outcome["inference"])["seconds"] if "inference" in outcome else torch.empty(0)
     return {
         "count": count,
-        **metrics.scores(own["label"], own["source_prediction"], own["prediction"], own["confidence"]),
+        **_scores(own, classes),
         "images_per_second": metrics.rate(count, work["seconds"]),
         **work,
         "inference_seconds": timed.sum().item() if len(timed) == count else None,
@@ -134,14 +162,46 @@ def _measure(number: int, images: dict[str, Any], outcome: Piece, data: ShiftDat
     }
 
 
+def _scores(images: dict[str, Any], classes: list[str]) -> dict[str, Any]:
+    labels, before, after = images["label"], images["source_prediction"], images["prediction"]
+    by_class, compared = metrics.recalls(labels, before, after), before != UNCOMPARED
+    return {
+        "compared": int(compared.sum()),
+        "changed": int((compared & (before != after)).sum()),
+        **metrics.scores(labels, before, after, images["confidence"]),
+        **metrics.balanced_scores(by_class),
+        "source_auroc": metrics.auroc(labels, images.get("source_log_odds")),
+        "auroc": metrics.auroc(labels, images.get("log_odds")),
+        "by_class": [
+            {"name": classes[r.label], "count": r.count, "source_recall": r.unadapted, "recall": r.adapted}
+            for r in by_class
+        ],
+    }
+
+
+def _probability_columns(images: dict[str, Any], classes: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each column's heading and cells."""
+    for place, values in enumerate(images["values"].T.tolist() if "values" in images else ()):
+        cells = [f"{value:.6g}" for value in values]
+        if "classes" in images:
+            names = [csv_text(name) for name in classes]
+            yield f"top{place + 1}_name", [names[number] for number in images["classes"][:, place].tolist()]
+            yield f"top{place + 1}_probability", cells
+        else:
+            yield f"probability_{classes[place]}", cells
+
+
 def _write_predictions(path: Path, images: dict[str, Any], data: ShiftData, classes: list[str]) -> None:
     names = [csv_text(name) for name in classes]
     columns = [images[name].tolist() for name in ("position", "label", "source_prediction", "prediction", "confidence")]
+    extra = list(_probability_columns(images, classes))
+    columns += [cells for _, cells in extra]
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow([*COLUMNS, "label_name", "prediction_name"])
-        for position, label, unadapted, prediction, confidence in zip(*columns, strict=True):
+        writer.writerow([*COLUMNS, "label_name", "prediction_name", *(heading for heading, _ in extra)])
+        for position, label, unadapted, prediction, confidence, *probabilities in zip(*columns, strict=True):
             shift, index = data.shifts[data.shift_of[position]], int(data.index_of[position])
             truth = ("", "") if label == UNLABELLED else (label, names[label])
             where = [csv_text(shift.name), shift.severity, index, csv_path(shift.images.path(index))]
-            writer.writerow([*where, truth[0], unadapted, prediction, f"{confidence:.6f}", truth[1], names[prediction]])
+            answers = ["" if unadapted == UNCOMPARED else unadapted, prediction, f"{confidence:.6f}"]
+            writer.writerow([*where, truth[0], *answers, truth[1], names[prediction], *probabilities])

@@ -18,7 +18,7 @@ from mixttt_pl.reports.folder import write_files
 from mixttt_pl.reports.groups import read_groups
 from mixttt_pl.reports.mismatches import mismatches
 from mixttt_pl.reports.paired import against, interval
-from mixttt_pl.reports.report import compare
+from mixttt_pl.reports.report import Report, compare
 
 STORED = Path(__file__).parents[1] / "stored" / "v1" / "finished"
 QUIET = {"logger": False, "enable_progress_bar": False}
@@ -138,7 +138,8 @@ def test_a_report_touches_only_a_reports_files(capsys):
 
 
 def test_a_released_report_is_replaced():
-    compare(read_groups([STORED / "tent"]), []).write(Path("report"))
+    tables = compare(read_groups([STORED / "tent"]), []).tables
+    Report({name: tables[name] for name in ("differences", "errors", "cost")}).write(Path("report"))
     Path("report/.report.json").unlink()
     Path("report/drift.csv").write_text("my,data")
     write_files(Path("report"), {"report.html": "", "report.md": "", "report.tex": ""})

@@ -44,9 +44,9 @@ def test_pairs_mixed_with_base_and_draws_the_diagnostics(own, tmp_path):
         assert float(row["difference"]) == pytest.approx(own_level - base_level, abs=1e-3)
         assert float(row["95% from"]) <= float(row["difference"]) <= float(row["to"])
     page = Path("report/report.html").read_text()
-    assert page.count("data:image/png") == 4 and "http" not in page and "like for like" not in page
+    assert page.count("data:image/png") == 6 and "http" not in page and "like for like" not in page
     events = EventAccumulator("mixttt/tensorboard").Reload()
-    assert {image.split("/")[0] for image in events.Tags()["images"]} == {"features", "test_images_above_mixed"}
+    assert {image.split("/")[0] for image in events.Tags()["images"]} == {"features", "confusion_matrix"}
     assert events.Scalars("by_step/error")[-1].value == pytest.approx(mixed["error"])
 
 

@@ -1,0 +1,124 @@
+"""Scores by class, and the classes whose recall clearly fell."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import stats
+
+from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.reports.groups import Cell, Group
+from mixttt_pl.reports.paired import pictures_of
+from mixttt_pl.reports.tables import Table, shift_name
+from mixttt_pl.runs.metrics import Recall, balanced_scores, recalls
+
+FALSE_ALARMS = 0.05
+SHOWN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Fall:
+    name: str
+    recall: Recall
+    shift: str | None
+    """None for all shifts together."""
+
+    def __str__(self) -> str:
+        where = f" in {self.shift}" if self.shift else ""
+        return f"{self.name!r} from {self.recall.unadapted:.1f}% to {self.recall.adapted:.1f}%{where}"
+
+
+def clear_falls(fixed: np.ndarray, broken: np.ndarray) -> np.ndarray:
+    """Which of several counts show more broken than fixed, with at most a 5% chance of any false alarm among them.
+
+    McNemar's exact test, one-sided, with Bonferroni's correction. Counts too small ever to pass raise no false alarm,
+    and so do not dilute the others.
+    """
+    changed = fixed + broken
+    tests = max(1, np.count_nonzero(0.5**changed <= FALSE_ALARMS))
+    return stats.binom.cdf(fixed, changed, 0.5) <= FALSE_ALARMS / tests
+
+
+def falls(group: Group) -> list[Fall]:
+    """Each class whose recall clearly fell, over all shifts or else in one of them. The largest falls come first."""
+    shifts = dict.fromkeys(cell.shift for cell in group.distinct)
+    parts: dict[str | None, np.ndarray] = {None: labelled_rows(group)}
+    for shift in shifts if len(shifts) > 1 else ():
+        parts[shift_name(*shift)] = labelled_rows(group, [cell for cell in group.distinct if cell.shift == shift])
+    clear = clear_falls(*np.concatenate([_changed_pictures(rows, len(group.classes)) for rows in parts.values()], 1))
+    found = [
+        Fall(group.classes[recall.label], recall, shift)
+        for (shift, rows), fell in zip(parts.items(), clear.reshape(len(parts), -1), strict=True)
+        for recall in (_recalls(rows) if fell.any() else ())
+        if fell[recall.label] and _change(recall) < 0
+    ]
+    by_class: dict[int, Fall] = {}
+    for fall in sorted(found, key=lambda fall: (fall.shift is not None, _change(fall.recall))):
+        by_class.setdefault(fall.recall.label, fall)
+    return sorted(by_class.values(), key=lambda fall: _change(fall.recall))
+
+
+def named(fallen: list[Fall], most: int = 3) -> str:
+    """As in "'crack' from 58.5% to 42.5%, and for 2 more classes"."""
+    more = len(fallen) - most
+    rest = [f"and for {more} more {'class' if more == 1 else 'classes'}"] if more > 0 else []
+    return ", ".join([*(f"for {fall}" for fall in fallen[:most]), *rest])
+
+
+def labelled_rows(group: Group, cells: list[Cell] | None = None) -> np.ndarray:
+    rows = group.rows[np.concatenate([cell.rows for cell in cells or group.distinct])]
+    return rows[rows["label"] != UNLABELLED]
+
+
+def recall_table(groups: list[Group], fallen: dict[str, list[Fall]]) -> Table:
+    """`fallen` holds each group's falls, by its name."""
+    rows: list[list] = []
+    for group in groups:
+        fell = {fall.recall.label: f"in {fall.shift}" if fall.shift else "yes" for fall in fallen[group.name]}
+        for own in _recalls(labelled_rows(group)):
+            figures = own.count, own.unadapted, own.adapted, _change(own), own.fixed, own.broken
+            rows.append([group.name, group.classes[own.label], *figures, fell.get(own.label, "")])
+    rows.sort(key=lambda row: (not row[-1], row[5]))
+    header = ["method", "class", "images", "unadapted", "recall", "change", "fixed", "broken", "clearly fell"]
+    note = (
+        "The percent of a class's images that were found, over all shifts and seeds, with the largest falls first. "
+        "A fall is clear if McNemar's exact test finds it, with a 5% chance of any false alarm among a method's "
+        "classes and shifts."
+    )
+    return Table("Recall by class", header, rows, note, limit=SHOWN_ROWS)
+
+
+def balanced_table(groups: list[Group]) -> Table:
+    rows: list[list] = []
+    for group in groups:
+        by_shift: dict[tuple[str, int], list[list[float | None]]] = {}
+        for cell in group.distinct:
+            if by_class := _recalls(group.rows[cell.rows]):
+                scores = [*balanced_scores(by_class).values(), cell.score("source_auroc"), cell.score("auroc")]
+                by_shift.setdefault(cell.shift, []).append(scores)
+        if by_shift:
+            means = np.mean([np.array(seeds, float).mean(0) for seeds in by_shift.values()], 0)
+            rows.append([group.name, *(None if np.isnan(mean) else float(mean) for mean in means)])
+    header = ["method", "unadapted balanced error", "balanced error", "error of the commonest class"]
+    header += ["unadapted AUROC", "AUROC"] if any(row[-1] is not None for row in rows) else []
+    note = (
+        "In percent, and means over all shifts. Balanced error gives each class the same weight. Beside it is the "
+        "plain error of always answering the commonest class: a model above that is of no use."
+    )
+    return Table("Balanced error", header, [row[: len(header)] for row in rows], note)
+
+
+def _recalls(rows: np.ndarray) -> list[Recall]:
+    return recalls(*(torch.tensor(rows[column].tolist()) for column in ("label", "source_prediction", "prediction")))
+
+
+def _change(recall: Recall) -> float:
+    return recall.adapted - recall.unadapted
+
+
+def _changed_pictures(rows: np.ndarray, classes: int) -> np.ndarray:
+    """Fixed and broken pictures, as 2 x classes. A picture that was seen several times counts once."""
+    gain = (rows["prediction"] == rows["label"]).astype(int) - (rows["source_prediction"] == rows["label"])
+    pictures, picture_of = np.unique(pictures_of(rows) * classes + rows["label"], return_inverse=True)
+    balance = np.bincount(picture_of, gain)
+    return np.stack([np.bincount(pictures[side] % classes, minlength=classes) for side in (balance > 0, balance < 0)])
