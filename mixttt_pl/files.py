@@ -5,21 +5,35 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that takes the place of `path` if the block succeeds."""
+def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
+    """Yields a scratch path of its own, which takes the place of `path` if the block succeeds.
+
+    Args:
+        overwrite: If false, the name must still be free when the block ends, so only one of two writers succeeds.
+    """
     path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.partial")
+    scratch = path.with_name(f".{uuid4().hex}.partial")
     try:
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
+        if not overwrite:
+            _reserve(path)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _reserve(path: Path) -> None:
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        raise ValueError(f"{path} exists already. Choose another --out.") from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -26,6 +26,7 @@ class Preprocessing:
         channels: 3 for RGB, 1 for grey.
         library: Whose arithmetic to follow. timm and torchvision resize with pillow. transformers resizes tensors, and
             rounds the crop's offset down.
+        pixel_range: The values of black and white in the training files of more than 8 bits, if there were any.
     """
 
     height: int
@@ -35,6 +36,7 @@ class Preprocessing:
     interpolation: Interpolation = "bicubic"
     channels: int = 3
     library: Library = "pillow"
+    pixel_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         choices = {"resize": Resize, "interpolation": Interpolation, "library": Library, "channels": Literal[1, 3]}
@@ -56,7 +58,8 @@ class Preprocessing:
         return self.channels, self.height, self.width
 
     def describe(self) -> dict[str, Any]:
-        return asdict(self)
+        values = asdict(self) | {"pixel_range": self.pixel_range and list(self.pixel_range)}
+        return {name: value for name, value in values.items() if value is not None}
 
     def __str__(self) -> str:
         colour = "RGB" if self.channels == 3 else "grey"
@@ -65,7 +68,8 @@ class Preprocessing:
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         """Height x width x channels, uint8."""
-        image = image.convert("RGB" if self.channels == 3 else "L")
+        mode = "RGB" if self.channels == 3 else "L"
+        image = image if image.mode == mode else image.convert(mode)
         if image.size != (self.width, self.height):
             image = self._cropped(self._resized(image))
         return np.atleast_3d(np.asarray(image))

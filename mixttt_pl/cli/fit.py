@@ -22,7 +22,7 @@ from mixttt_pl.modules.saving import LastWholeEpoch, WholeFiles, check_convergin
 from mixttt_pl.modules.source import SourceModule
 from mixttt_pl.presets import find_checkpoint, find_config, read_yaml
 from mixttt_pl.runs import board
-from mixttt_pl.runs.folder import begun_on_release, claim, complete_claim, new_folder
+from mixttt_pl.runs.folder import CLAIM, begun_on_release, claim, complete_claim, new_folder
 from mixttt_pl.runs.training import (
     Training,
     as_released,
@@ -31,6 +31,7 @@ from mixttt_pl.runs.training import (
     prepare,
     read_resumable,
     stopped_early,
+    with_flip,
 )
 
 LAST, FINAL = "last.ckpt", "model.ckpt"
@@ -58,7 +59,11 @@ class Fit(Command):
             self._model(), self.settings.data, self.seed, options.pretrained, options.init_from, released
         )
         self._make_trainer(out)
+        self.settings.recipe = with_flip(
+            self.settings.recipe, self.settings.data, [out / CLAIM, *filter(None, [given])]
+        )
         config = self.resolved_config()
+        config["recipe"]["flip"] = self.settings.recipe.flip
         identity = training.identity(self.settings.recipe, config["trainer"], self.trainer)
         identity |= {"continued_from": given and check_continues(given, identity), "released": released}
         claimed = as_released(identity, config) if begun_on_release(out) else identity

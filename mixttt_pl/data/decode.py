@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
-from mixttt_pl.data.depth import PixelRange, deep_values, is_deep, to_eight_bits
+from mixttt_pl.data.depth import PixelRange, deep_values, is_deep, stated_range, to_eight_bits
 from mixttt_pl.data.images import UnreadableImageError
 from mixttt_pl.preprocessing import MAX_PIXELS, Preprocessing
 
-FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF"]
+FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000"]
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -35,16 +35,23 @@ def decode(path: Path, size: int | Preprocessing | None, pixel_range: PixelRange
             image = image.transpose(UPRIGHT[turn])
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return np.asarray(image.convert("RGB")) if size is None else Preprocessing.of(size)(image.convert("RGB"))
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        return np.asarray(image) if size is None else Preprocessing.of(size)(image)
 
 
-def deep_extremes(path: Path) -> PixelRange | None:
-    """The lowest and highest value in a file of 16-bit or 32-bit integers, and None for any other."""
+def header(path: Path) -> tuple[int, bool]:
+    """A file's number of pages or frames, and whether it has more than 8 bits a channel. Nothing is decoded."""
     with _opened(path) as stored:
-        if not is_deep(stored) or stored.mode == "F":
+        deep = is_deep(stored)
+        return getattr(stored, "n_frames", 1), deep
+
+
+def unscaled_values(path: Path) -> np.ndarray | None:
+    """The H x W x C values in a file of more than 8 bits that states no range, and None for any other."""
+    with _opened(path) as stored:
+        if not is_deep(stored) or stated_range(stored):
             return None
-        values = deep_values(stored)[..., :3]
-        return int(values.min()), int(values.max())
+        return np.nan_to_num(deep_values(stored)[..., :3])
 
 
 @contextmanager

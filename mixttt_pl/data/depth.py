@@ -7,6 +7,7 @@ from PIL import Image, ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, MM, OPEN_INFO, PHOTOMETRIC_INTERPRETATION
 
 PixelRange = tuple[float, float]
+FULL_RANGE = (0.0, 65535.0)
 MIN_IS_WHITE = 0
 # Pillow keeps the high byte of 16-bit colour. Told the other byte order, it gives the low one.
 OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -35,13 +36,20 @@ def deep_values(image: ImageFile.ImageFile) -> np.ndarray:
     return np.atleast_3d(np.asarray(image))
 
 
+def stated_range(image: ImageFile.ImageFile) -> PixelRange | None:
+    """The range of `deep_values`, where the file says that it has fewer than 16 bits. Ask before it is loaded."""
+    if image.format == "PPM" and image.tile[0].codec_name != "raw":
+        return FULL_RANGE  # Pillow spreads its range over 16 bits.
+    return (0, 4095) if getattr(image, "tag_v2", {}).get(BITSPERSAMPLE) == (12,) else None
+
+
 def to_eight_bits(image: ImageFile.ImageFile, pixel_range: PixelRange | None) -> Image.Image:
     """RGBA, with `pixel_range` spread from black to white. By default that is all of 16 bits, or 0 to 1 for floats."""
     tags = getattr(image, "tag_v2", {})
-    if image.format == "PPM" and image.tile[0].codec_name != "raw":
-        pixel_range = None  # The file states its range, and Pillow has spread that over 16 bits.
-    elif pixel_range is None and tags.get(BITSPERSAMPLE) == (12,):
-        pixel_range = (0, 4095)
+    if (stated := stated_range(image)) == FULL_RANGE:
+        pixel_range = None
+    elif pixel_range is None:
+        pixel_range = stated
     values = deep_values(image)
     colour = _scaled(values[..., :3], pixel_range)
     if tags.get(PHOTOMETRIC_INTERPRETATION) == MIN_IS_WHITE:

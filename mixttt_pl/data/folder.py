@@ -10,30 +10,47 @@ from pathlib import Path
 
 import numpy as np
 
+from mixttt_pl.data.choice import is_sorted_by_class
 from mixttt_pl.data.classes import some
-from mixttt_pl.data.decode import decode, deep_extremes
-from mixttt_pl.data.images import UNLABELLED, Images, UnreadableImageError
+from mixttt_pl.data.decode import decode
+from mixttt_pl.data.depth import FULL_RANGE, PixelRange
+from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.labels import read_labels
-from mixttt_pl.data.listing import canonical, list_images
+from mixttt_pl.data.listing import FORMAT_NAMES, JPEG_2000, canonical, list_files, natural_order, suffix
 from mixttt_pl.data.options import black_and_white
+from mixttt_pl.data.survey import check_range, spaced, survey
 from mixttt_pl.preprocessing import Preprocessing
 
-RANGE_SAMPLE = 16
+SURVEYED = 128
 log = logging.getLogger(__name__)
 
 
 class FolderImages(Images):
-    """The images below `root`, sorted by path and decoded when read. Each first-level folder is a class."""
+    """The images below `root`, indexed in the order of their paths as text. Each first-level folder is a class.
+
+    Args:
+        pixel_range: For files of more than 8 bits. By default that of the training pictures, if `size` has it.
+        thorough: Read the header of every file instead of a sample, and name all that is passed over.
+    """
 
     def __init__(
-        self, root: Path, size: int | Preprocessing | None, pixel_range: float | list[float] | None = None
+        self,
+        root: Path,
+        size: int | Preprocessing | None,
+        pixel_range: float | list[float] | None = None,
+        thorough: bool = False,
     ) -> None:
-        self.root, self.size, self.files = root, size, list_images(root)
-        self.pixel_range = black_and_white(pixel_range)
+        self.root, self.size = root, size
+        self.files, others = list_files(root)
         self._digest: str | None = None
+        self._from_table = False
         self._label_by_folders()
+        paged, deep = survey(root, self.files if thorough else spaced(self.files, SURVEYED))
+        self.pixel_range = self.deep_range = black_and_white(pixel_range)
         if pixel_range is None:
-            self._warn_of_range()
+            self._take_range(deep, size.pixel_range if isinstance(size, Preprocessing) else None)
+        if thorough:
+            self._name_passed_over(others, paged)
 
     def read(self, index: int) -> np.ndarray:
         return decode(self.root / self.files[index], self.size, self.pixel_range)
@@ -46,8 +63,8 @@ class FolderImages(Images):
             digest = hashlib.sha256(b"" if self.pixel_range is None else str(self.pixel_range).encode())
             for file in self.files:
                 digest.update(os.fsencode(file))
-                with suppress(OSError), (self.root / file).open("rb") as stream:  # Reading it will report it.
-                    digest.update(hashlib.file_digest(stream, "sha256").digest())
+                with suppress(OSError), open(f"{self.root}/{file}", "rb", buffering=0) as stream:  # noqa: PTH123
+                    digest.update(hashlib.sha256(stream.readall()).digest())  # Decoding will report an error.
             self._digest = digest.hexdigest()
         return self._digest
 
@@ -78,14 +95,14 @@ class FolderImages(Images):
         part = self._part(rows)
         part.root = self.root / part.files[0].partition("/")[0]
         part.files = [file.partition("/")[2] for file in part.files]
-        if self.unmatched is None:
-            part._label_by_folders()
-        else:
+        if self._from_table:
             part.sorted_by_class = _grouped(part.labels)
+        else:
+            part._label_by_folders()
         return part
 
     def labelled_by(self, table: Path, classes: list[str], keep_unlabelled: bool) -> "FolderImages":
-        """With the labels of a CSV file, which index `classes`."""
+        """With the labels of a table, which index `classes`."""
         labels, stray_rows = read_labels(table, self.root, self.files, classes)
         unlisted = [self.path(row) for row in np.flatnonzero(labels == UNLABELLED).tolist()]
         if unlisted:
@@ -96,7 +113,20 @@ class FolderImages(Images):
         rows = np.flatnonzero((labels != UNLABELLED) | keep_unlabelled).tolist()
         part = self._part(rows)
         part.labels, part.classes, part.sorted_by_class = labels[rows], classes, _grouped(labels[rows])
-        part.unmatched = {"pictures_without_row": unlisted, "rows_without_picture": stray_rows}
+        part.unmatched = (self.unmatched or {}) | {"pictures_without_row": unlisted, "rows_without_picture": stray_rows}
+        part._from_table = True
+        return part
+
+    def in_file_order(self) -> "FolderImages":
+        """To arrive as a file manager lists them, unless that is class by class. Call it once the labels are final."""
+        self.order = natural_order(self.files)
+        in_class_folders = not self._from_table and bool((self.labels != UNLABELLED).any())
+        self.sorted_by_class = in_class_folders or is_sorted_by_class(self.labels[self.order])
+        return self
+
+    def without_jpeg_2000(self) -> "FolderImages":
+        part = self._part([row for row, file in enumerate(self.files) if suffix(file) not in JPEG_2000])
+        part._label_by_folders()
         return part
 
     def _part(self, rows: list[int]) -> "FolderImages":
@@ -111,28 +141,23 @@ class FolderImages(Images):
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
         self.labels = np.array([numbers.get(folder, UNLABELLED) for folder in folders], np.int64)
 
-    def _warn_of_range(self) -> None:
-        """Looks at a few files of each type that can hold more than 8 bits."""
-        extremes: list[float] = []
-        for suffixes in ((".png",), (".tif", ".tiff"), (".pgm",)):
-            files = [file for file in self.files if file.lower().endswith(suffixes)]
-            for file in files[:: len(files) // RANGE_SAMPLE + 1]:
-                with suppress(UnreadableImageError):
-                    extremes += deep_extremes(self.root / file) or ()
-        if not extremes:
-            return
-        low, high = int(min(extremes)), int(max(extremes))
-        if low < 0 or high > 65535:
-            effect, suggestion = "clipped", f"[{low},{high}]"
-        elif high < 2**14:
-            effect, suggestion = "nearly black", str(2 ** max(8, high.bit_length()) - 1)
-        else:
-            return
-        log.warning(
-            "Pictures in %s hold values from %d to %d. Read as 0 to 65535, they are %s. "
-            "Give their range, as in --data.pixel_range %s.",
-            *(self.root, low, high, effect, suggestion),
-        )
+    def _take_range(self, deep: list[str], trained: PixelRange | None) -> None:
+        has_integers = check_range(self.root, deep, trained)
+        self.deep_range = trained or (FULL_RANGE if has_integers else None)
+        self.pixel_range = None if trained == FULL_RANGE else trained
+
+    def _name_passed_over(self, others: list[str], paged: list[str]) -> None:
+        if others:
+            log.warning(
+                "Leaving out %d files in %s that are not %s: %s.", len(others), self.root, FORMAT_NAMES, some(others)
+            )
+        if paged:
+            log.warning(
+                "%d files in %s have several pages or frames, and only the first of each is read: %s.",
+                *(len(paged), self.root, some(paged)),
+            )
+        kinds = {"files_in_other_formats": others, "files_with_unread_pages": paged}
+        self.unmatched = {kind: [str(self.root / file) for file in files] for kind, files in kinds.items() if files}
 
 
 def _grouped(labels: np.ndarray) -> bool:

@@ -27,8 +27,12 @@ class Images(Dataset):
     labels: np.ndarray
     classes: list[str]
     sorted_by_class = False
+    order: np.ndarray | None = None
+    """The indices in file order, where that is not their own: 2.png has a higher index than 10.png, and comes first."""
     unmatched: dict[str, list[str]] | None = None
-    """Where a table gave the labels: the pictures that have no row, and the rows that have no picture."""
+    """What was passed over, by kind, such as the pictures that have no row in a table of labels."""
+    deep_range: tuple[float, float] | None = None
+    """The values of black and white in files of more than 8 bits, where those are known."""
 
     @abstractmethod
     def read(self, index: int) -> np.ndarray:
@@ -67,7 +71,7 @@ class Selection(Images):
 
     def __init__(self, images: Images, indices: Sequence[int] | np.ndarray) -> None:
         self.images, self.indices = images, np.asarray(indices, np.int64)
-        self.labels, self.classes = images.labels[self.indices], images.classes
+        self.labels, self.classes, self.deep_range = images.labels[self.indices], images.classes, images.deep_range
 
     def read(self, index: int) -> np.ndarray:
         return self.images.read(int(self.indices[index]))
@@ -84,7 +88,7 @@ class Relabelled(Images):
 
     def __init__(self, images: Images, labels: np.ndarray, classes: list[str]) -> None:
         self.images, self.labels, self.classes = images, labels, classes
-        self.sorted_by_class, self.unmatched = images.sorted_by_class, images.unmatched
+        self.sorted_by_class, self.order, self.unmatched = images.sorted_by_class, images.order, images.unmatched
 
     def read(self, index: int) -> np.ndarray:
         return self.images.read(index)

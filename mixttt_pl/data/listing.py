@@ -3,43 +3,70 @@
 import logging
 import mimetypes
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from mixttt_pl.data.classes import some
 
+JPEG_2000 = (".jp2", ".j2k", ".jpx")
 # HEIC is listed so that such files are reported as unreadable instead of passed over.
-SUFFIXES = {f".{suffix}" for suffix in "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm avif heic heif".split()}  # noqa: SIM905
+SUFFIXES = {*".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .ppm .pgm .avif .heic .heif".split(), *JPEG_2000}  # noqa: SIM905
+# Files that lie beside pictures and hold none. Any other file that is passed over is named.
+NOTES = {*".txt .md .csv .tsv .json .jsonl .xml .xmp .yaml .yml .xlsx .html .log .py .ipynb .db .ini".split()}  # noqa: SIM905
+FORMAT_NAMES = "JPEG, JPEG 2000, PNG, WebP, BMP, TIFF, GIF, PPM or AVIF"
 log = logging.getLogger(__name__)
 
 
-def list_images(root: Path) -> list[str]:
-    """Sorted relative paths, without hidden files and what file managers and archivers leave behind.
+def list_files(root: Path) -> tuple[list[str], list[str]]:
+    """The sorted relative paths of the images, and of the other files that may hold pictures.
 
-    Links are followed, but no picture is listed both by its own path and by a link.
+    Hidden files and what file managers and archivers leave behind are in neither. Links are followed, but no picture
+    is listed both by its own path and by a link.
     """
     if not root.is_dir():
         raise ValueError(f"{root} is not a folder.")
-    real_root, own, linked = root.resolve(), [], {}
-    for folder, names in _walk(root):
+    real_root, own, linked, others = root.resolve(), [], {}, []
+    for folder, entries in _walk(root):
         relative, real = folder.relative_to(root), folder.resolve()
-        through_link = real != real_root / relative
-        for name in names:
-            if through_link or (folder / name).is_symlink():
-                linked[(relative / name).as_posix()] = real / name
+        through_link, prefix = real != real_root / relative, "".join(f"{part}/" for part in relative.parts)
+        for entry in entries:
+            if suffix(entry.name) not in SUFFIXES:
+                others.append(prefix + entry.name)
+            elif through_link or entry.is_symlink():
+                linked[prefix + entry.name] = real / entry.name
             else:
-                own.append((relative / name).as_posix())
+                own.append(prefix + entry.name)
     found = own + _not_listed_twice(linked, own, root)
+    others = sorted(file for file in others if suffix(file) not in NOTES)
     if not found:
-        raise ValueError(f"{root} holds no images (JPEG, PNG, WebP, BMP, TIFF, GIF, PPM or AVIF).")
-    return sorted(found, key=canonical)
+        instead = f" Convert its {len(others)} other files: {some(others)}." if others else ""
+        raise ValueError(f"{root} holds no images ({FORMAT_NAMES}).{instead}")
+    return sorted(found, key=canonical), others
+
+
+def natural_order(files: list[str]) -> np.ndarray:
+    """The indices of the paths as a file manager sorts them: folder by folder, with 2 before 10."""
+    keys = [[natural_key(part) for part in canonical(file).split("/")] for file in files]
+    return np.array(sorted(range(len(files)), key=keys.__getitem__), np.int64)
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", os.path.splitext(name)[0] if suffix(name) in SUFFIXES else name)  # noqa: PTH122
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122 A Path for each file would triple the time of a listing.
 
 
 def subfolders(folder: Path) -> list[Path]:
     """Those that hold images, at any depth."""
     visible = [path for path in sorted(folder.iterdir()) if _visible(path.name) and path.is_dir()]
-    return [path for path in visible if any(names for _, names in _walk(path))]
+    return [path for path in visible if any(suffix(f.name) in SUFFIXES for _, files in _walk(path) for f in files)]
 
 
 def canonical(name: str) -> str:
@@ -47,24 +74,26 @@ def canonical(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder, with the names of its images."""
-
-    def stop(error: OSError) -> None:
-        raise error
-
-    for path, folders, files in os.walk(root, onerror=stop, followlinks=True):
-        folder, images = Path(path), []
-        folders[:] = sorted(name for name in folders if _visible(name) and not _leads_back(folder / name, root))
-        for name in filter(_visible, files):
-            if Path(name).suffix.lower() in SUFFIXES:
-                images.append(name)
-            elif not (folder / name).exists() and mimetypes.guess_type(name)[0] is None:  # It may have been a folder.
+def _walk(root: Path, below: str = "") -> Iterator[tuple[Path, list[os.DirEntry[str]]]]:
+    """Each folder, with its files."""
+    folder, files, folders = root / below, [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not _visible(entry.name):
+                continue
+            if entry.is_dir():
+                folders.append(entry.name)
+            elif suffix(entry.name) in SUFFIXES or entry.is_file():
+                files.append(entry)
+            elif not (link := folder / entry.name).exists() and mimetypes.guess_type(entry.name)[0] is None:
+                # It may have been a folder.
                 raise ValueError(
-                    f"{folder / name} is a link to {(folder / name).readlink()}, which does not exist. "
-                    "Mend the link, or remove it."
+                    f"{link} is a link to {link.readlink()}, which does not exist. Mend the link, or remove it."
                 )
-        yield folder, images
+    yield folder, files
+    for name in sorted(folders):
+        if not _leads_back(folder / name, root):
+            yield from _walk(root, f"{below}{name}/")
 
 
 def _not_listed_twice(linked: dict[str, Path], own: list[str], root: Path) -> list[str]:

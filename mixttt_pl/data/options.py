@@ -74,6 +74,9 @@ class ShiftOptions(DataOptions):
         shuffle: Let the seed reorder the images, before any class order, also where the data would keep its order.
         labels: A CSV file with the name and the class of each picture in the images' folder.
         class_subset: Restrict the logits to these classes. true means those of the test images.
+        majority: Leave images out until the commonest class has this share of each shift, such as 0.8.
+        long_tail: Leave images out until each class is this many times as common as the one before, such as 0.6.
+        legacy_order: Choose and order a folder's pictures as runs of format version 1 did.
     """
 
     shifts: str | list[str | int] | None = None
@@ -88,6 +91,9 @@ class ShiftOptions(DataOptions):
     shuffle: bool = False
     labels: str | None = None
     class_subset: bool | list[str | int] = False
+    majority: float | None = None
+    long_tail: float | None = None
+    legacy_order: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,6 +106,11 @@ class ShiftOptions(DataOptions):
         check_range("data.repeat", self.repeat, 1, 1000)
         check_range("data.run_length", self.run_length, 1)
         check_range("data.concentration", self.concentration, 1e-6)
+        for name in ("majority", "long_tail"):
+            if getattr(self, name) is not None:
+                check_range(f"data.{name}", getattr(self, name), 0.01, 1)
+        if self.majority and self.long_tail:
+            raise ValueError("Give only one of --data.majority and --data.long_tail.")
         self._check_order()
         if self.labels is not None and self.images is None:
             raise ValueError("--data.labels names the pictures of a folder: give that folder as --data.images.")
@@ -126,15 +137,18 @@ class ShiftOptions(DataOptions):
         return list(dict.fromkeys(self.severity)) if isinstance(self.severity, list) else [self.severity]
 
     @property
+    def is_imbalanced(self) -> bool:
+        return bool(self.majority or self.long_tail)
+
+    @property
     def one_stream(self) -> bool:
         """Whether all shifts follow or mingle with one another without a reset."""
         return self.stream in ("continual", "gradual", "mixed")
 
     def describe_stream(self) -> dict[str, Any]:
         """The settings that lay the stream out. Those at their defaults are left out, but for `stream`."""
-        names = [
-            name for name in ("class_order", "repeat", "shuffle") if getattr(self, name) != getattr(ShiftOptions, name)
-        ]
+        optional = ("class_order", "repeat", "shuffle", "majority", "long_tail")
+        names = [name for name in optional if getattr(self, name) != getattr(ShiftOptions, name)]
         names += [setting for order, setting in ORDER_SETTINGS.items() if order == self.class_order]
         return {name: getattr(self, name) for name in ("stream", *names)}
 

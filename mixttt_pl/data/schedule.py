@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from mixttt_pl.data.choice import chosen_indices
 from mixttt_pl.data.corruptions.names import SEVERITIES
 from mixttt_pl.data.images import Images
 from mixttt_pl.data.options import ShiftOptions
@@ -25,6 +26,7 @@ class Shift:
         indices: The images to use, in the order of their arrival.
         cycle: Which of the stream's repeats this belongs to, from 1.
         visit: Counts the passes through this name and severity, from 1.
+        folder: For the images of a plain folder as they are: that folder's name.
     """
 
     name: str
@@ -34,6 +36,12 @@ class Shift:
     origin: str | None
     cycle: int = 1
     visit: int = 1
+    folder: str | None = None
+
+    @property
+    def title(self) -> str:
+        """What people see. Only `name` enters a run's identity, so a folder may be renamed."""
+        return self.folder or self.name
 
 
 def schedule(
@@ -52,9 +60,7 @@ def schedule(
         visits[name, severity] += 1
         visit = visits[name, severity]
         images, origin = find(name, severity)
-        shuffle_first = images.sorted_by_class and options.class_order != "stored"
-        indices = np.random.default_rng(seed).permutation(len(images)) if shuffle_first else np.arange(len(images))
-        indices = indices[: options.limit]
+        indices = chosen_indices(images, options, seed)
         if options.stream != "mixed":  # A mixed stream is ordered as a whole.
             # Keyed by name, so that a shift's order does not depend on which others the run has.
             rng = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace")), severity, visit])

@@ -1,5 +1,6 @@
 """Finds the shifted images that the --data options name."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 
 from mixttt_pl.data.cifar import cifar, cifar10_1
 from mixttt_pl.data.cifar_c import FOLDERS, cifar_c
-from mixttt_pl.data.classes import ClassNames, match_classes
+from mixttt_pl.data.classes import ClassNames, match_classes, some
 from mixttt_pl.data.corruptions.apply import Corrupted
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST, checked
 from mixttt_pl.data.digits import SIZE as DIGIT_SIZE
@@ -19,12 +20,15 @@ from mixttt_pl.data.folder_c import check_whole, whole_count
 from mixttt_pl.data.generated import is_generated
 from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.layout import corruptions_in, domains_in
+from mixttt_pl.data.listing import canonical
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.schedule import Found, Shift, schedule
+from mixttt_pl.data.splits import training_splits
 from mixttt_pl.preprocessing import Preprocessing
 
 # Each built-in data set's class count and image size.
 BUILT_IN = {"cifar10": (10, 32), "cifar10.1": (10, 32), "cifar100": (100, 32), "digits": (10, DIGIT_SIZE)}
+log = logging.getLogger(__name__)
 
 
 def with_dataset(options: ShiftOptions, classes: list[str], size: int | Preprocessing) -> ShiftOptions:
@@ -101,6 +105,13 @@ def _folder_shifts(
             return images.labelled_by(Path(options.labels).expanduser(), classes, keep_unlabelled=not labelled)
         return _labelled_by_folders(images, classes, labelled)
 
+    def listed(folder: Path) -> FolderImages:
+        images = FolderImages(folder, size, options.pixel_range, thorough=True)
+        return images.without_jpeg_2000() if options.legacy_order else images
+
+    def ordered(images: FolderImages) -> FolderImages:
+        return images if options.legacy_order else images.in_file_order()
+
     def stored(name: str, severity: int) -> Found:
         folder = root / name / str(severity)
         if not folder.is_dir():
@@ -108,20 +119,24 @@ def _folder_shifts(
                 f"{folder} does not exist. Choose with --data.shifts and --data.severity from those in {root}."
             )
         check_whole(folder, count)
-        return with_labels(FolderImages(folder, size, options.pixel_range)), _origin(root)
+        return ordered(with_labels(listed(folder))), _origin(root)
 
     if corruptions := corruptions_in(root, classes):
         count = whole_count(root)
         return _corruptions(options, [name for name in corruptions if name in TEST] or corruptions, seed, stored)
     check_whole(root, whole_count(root.resolve().parent.parent))  # It may be one severity of a generated folder.
-    images = FolderImages(root, size, options.pixel_range)
+    images = listed(root)
     names = domains_in(images, classes, options.shift_names, by_folders=labelled and options.labels is None)
     if not names:
-        return shifts_of(with_labels(images), options, seed)
+        shifts, folder = shifts_of(ordered(with_labels(images)), options, seed), root.resolve().name
+        return [replace(shift, folder=canonical(folder)) if shift.name == CLEAN else shift for shift in shifts]
+    if not (options.shift_names or options.legacy_order) and (training := training_splits(names)):
+        log.warning("Leaving out the training split %s of %s. --data.shifts can name it.", some(training), root)
+        names = [name for name in names if name not in training]
     if options.labels is None:
-        return domain_shifts({name: with_labels(images.below(name)) for name in names}, options, seed)
+        return domain_shifts({name: ordered(with_labels(images.below(name))) for name in names}, options, seed)
     images = with_labels(images)
-    return domain_shifts({name: images.below(name) for name in names}, options, seed)
+    return domain_shifts({name: ordered(images.below(name)) for name in names}, options, seed)
 
 
 def _labelled_by_folders(images: FolderImages, classes: list[str], labelled: bool) -> FolderImages:

@@ -14,14 +14,24 @@ from mixttt_pl.data.digits import digits
 from mixttt_pl.data.folder import FolderImages
 from mixttt_pl.data.holdout import SplitError, last_rows, record_split, recorded_rows
 from mixttt_pl.data.images import Images, Selection, readable, shuffled
+from mixttt_pl.data.listing import canonical, list_files
 from mixttt_pl.data.options import DataOptions
+from mixttt_pl.data.splits import training_folder
 from mixttt_pl.preprocessing import Preprocessing
 
 
-def source_images(options: DataOptions, size: int | Preprocessing | None, labelled: bool) -> Images:
-    """All the training images, in an order that no seed changes."""
+def source_folder(options: DataOptions) -> Path:
+    """--data.source, or its training split if it has splits."""
+    assert options.source is not None
+    return training_folder(Path(options.source).expanduser())
+
+
+def source_images(
+    options: DataOptions, size: int | Preprocessing | None, labelled: bool, thorough: bool = False
+) -> Images:
+    """All the training images, in an order that no seed changes. `thorough` is as in `FolderImages`."""
     if options.source is not None:
-        folder = FolderImages(Path(options.source).expanduser(), size, options.pixel_range)
+        folder = FolderImages(source_folder(options), size, options.pixel_range, thorough)
         if labelled:
             folder.require_labels()
         return shuffled(folder)
@@ -33,7 +43,10 @@ def source_images(options: DataOptions, size: int | Preprocessing | None, labell
 
 def source_classes(options: DataOptions) -> list[str]:
     """The sorted class folders of --data.source."""
-    return [] if options.source is None else FolderImages(Path(options.source).expanduser(), None).classes
+    if options.source is None:
+        return []
+    files, _ = list_files(source_folder(options))
+    return sorted({canonical(file.partition("/")[0]) for file in files if "/" in file})
 
 
 def split_source(
@@ -48,7 +61,12 @@ def split_source(
     Args:
         to_score: Refuse where the record does not fit these images, since the last ones may have been trained on.
     """
-    images = source_images(options, size, labelled)
+    return _split(source_images(options, size, labelled), options, record, to_score)
+
+
+def _split(
+    images: Images, options: DataOptions, record: Mapping[str, Any] | None, to_score: bool = False
+) -> tuple[Images, Images]:
     rows = None
     if record and "holdout" in record:
         with nullcontext() if to_score else suppress(SplitError):
@@ -65,7 +83,9 @@ class SourceData(LightningDataModule):
     ) -> None:
         super().__init__()
         self.options, self.seed = options, seed
-        training, held_out = split_source(options, size, True, earlier)
+        images = source_images(options, size, labelled=True, thorough=True)
+        self.deep_range = images.deep_range
+        training, held_out = _split(images, options, earlier)
         self.split = record_split(training, held_out)
         (self.training, problems), (self.held_out, more) = readable(training), readable(held_out)
         self.unreadable = problems + more

@@ -51,7 +51,7 @@ class ShiftData(LightningDataModule):
         return np.array([self.shifts[shift].images.labels[index] for shift, index in pairs], np.int64)
 
     def unmatched(self) -> dict[str, list[str]]:
-        """With a table of labels: the pictures that have no row, and the rows that have no picture."""
+        """What was passed over in any shift, by kind."""
         found: dict[str, list[str]] = {}
         for shift in self.shifts:
             for kind, names in (shift.images.unmatched or {}).items():

@@ -25,7 +25,7 @@ class Architecture:
         mean: Subtracted from the channels. By default the backbone's own.
         std: Divides the channels. By default the backbone's own.
         classes: The class names, in the order of the logits.
-        channels: As in `Preprocessing`, like `resize`, `crop_share`, `interpolation` and `library`.
+        channels: As in `Preprocessing`, like `resize`, `crop_share`, `interpolation`, `library` and `pixel_range`.
         bgr: Whether the backbone reads the channels in reverse.
         outputs: The width of the last layer, where that is not the number of classes.
         subset: The outputs that `classes` name, where the others are dropped.
@@ -48,6 +48,7 @@ class Architecture:
     outputs: int | None = None
     subset: list[int] | None = None
     config: dict[str, Any] | None = None
+    pixel_range: list[float] | None = None
 
     def __post_init__(self) -> None:
         if self.norm not in ("group", "batch") or self.head not in ("rotation", "projection", None):
@@ -65,8 +66,9 @@ class Architecture:
     def preprocessing(self) -> Preprocessing:
         assert self.image_size is not None
         height, width = sides(self.image_size)
+        pixel_range = (self.pixel_range[0], self.pixel_range[1]) if self.pixel_range else None
         return Preprocessing(
-            height, width, self.resize, self.crop_share, self.interpolation, self.channels, self.library
+            height, width, self.resize, self.crop_share, self.interpolation, self.channels, self.library, pixel_range
         )
 
     @property

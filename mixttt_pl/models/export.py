@@ -32,7 +32,7 @@ def write_program(static: nn.Module, architecture: Architecture, path: Path) -> 
     """A .pt2 or .onnx file that maps any number of images in [0, 1] to logits, with the class names as metadata."""
     write = _write_pt2 if path.suffix == ".pt2" else _write_onnx
     notes = json.dumps({"classes": architecture.classes, "preprocessing": architecture.preprocessing.describe()})
-    with replacing(path) as scratch, torch.no_grad(), _quiet():
+    with replacing(path, overwrite=False) as scratch, torch.no_grad(), _quiet():
         batch = torch.export.Dim("batch", min=1)
         example = _images(architecture, TRACED_BATCH)
         try:
@@ -56,7 +56,7 @@ def write_weights(network: Network, static: nn.Module | None, path: Path) -> Non
 
         weights = saved_weights(network.get_submodule("encoder.backbone"))
     weights = {key: value.clone(memory_format=torch.contiguous_format) for key, value in weights.items()}
-    with replacing(path) as scratch, torch.no_grad():
+    with replacing(path, overwrite=False) as scratch, torch.no_grad():
         if path.suffix == ".safetensors":
             scratch.write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
             stored = read_tensors(scratch)

@@ -20,7 +20,7 @@ class Recipe:
         schedule: linear warms up, then falls to zero. cosine falls to a thousandth. steps divides by 10 at milestones.
         milestones: The epochs after which the steps schedule divides the rate.
         augment: The classifier's view: a padded crop, a resized crop, or SimCLR's.
-        flip: Mirror half the images. Turn it off for digits and text.
+        flip: Mirror half the images. By default only CIFAR's, since a mirror changes digits, text and arrows.
         small_epochs: So many first epochs see the images shrunk to three quarters of their side, which is cheaper.
         rotations: How many rotations of an image the rotation head sees: one at random, or all four.
         auxiliary_share: The share of each batch that the auxiliary head sees.
@@ -35,7 +35,7 @@ class Recipe:
     schedule: Literal["linear", "cosine", "steps"] = "linear"
     milestones: list[int] = field(default_factory=list)
     augment: Literal["crop", "resized_crop", "simclr"] = "crop"
-    flip: bool = True
+    flip: bool | None = None
     small_epochs: int = 0
     rotations: Literal[1, 4] = 1
     auxiliary_share: float = 1.0

@@ -73,7 +73,7 @@ class SourceModule(LightningModule):
 
     def _view(self, images: Tensor, kind: str, rng: Draws) -> Tensor:
         with full_precision(images):
-            view = getattr(augment, kind)(images, rng, self.recipe.flip)
+            view = getattr(augment, kind)(images, rng, bool(self.recipe.flip))
             if self.current_epoch < self.recipe.small_epochs:
                 return F.interpolate(view, scale_factor=0.75, mode="bilinear", antialias=True)
             return view

@@ -84,7 +84,7 @@ class Training:
         training, listed = self.data.training, flags["callbacks"] or []
         described = [json.dumps(one, default=str) for one in (listed if isinstance(listed, list) else [listed])]
         identity = {
-            "network": self.architecture.describe(),
+            "network": replace(self.architecture, pixel_range=None).describe(),  # The data's digest covers that.
             "recipe": asdict(recipe),
             "start": self.start,
             "seed_everything": self.data.seed,
@@ -127,12 +127,29 @@ def prepare(
     data = SourceData(options, architecture.preprocessing, seed, earlier)
     if architecture.classes not in (None, data.training.classes):
         raise ValueError("fit takes the class names from the data: leave out --model.classes.")
-    network = build(replace(architecture, classes=data.training.classes), pretrained and not donor)
+    pixel_range = data.deep_range and list(data.deep_range)
+    network = build(
+        replace(architecture, classes=data.training.classes, pixel_range=pixel_range), pretrained and not donor
+    )
     network.layout = None
     if donor is not None:
         start_from(network, donor.network)
         return Training(network, data, digest([checkpoint.fingerprint(donor.network), donor.classes]))
     return Training(network, data, checkpoint.fingerprint(network.encoder) if pretrained else None)
+
+
+def with_flip(recipe: Recipe, options: DataOptions, resumed: list[Path]) -> Recipe:
+    """Settles `flip`: as in the fit that is resumed, or else only for CIFAR, whose classes all survive a mirror.
+
+    Args:
+        resumed: The claim and the checkpoints that a fit would have left. They need not exist.
+    """
+    if recipe.flip is not None:
+        return recipe
+    for path in filter(Path.is_file, resumed):
+        stored = read_json(path, FORMAT_VERSION)["identity"] if path.name == CLAIM else read_resumable(path).get("fit")
+        return replace(recipe, flip=(stored or {}).get("recipe", {}).get("flip", True))
+    return replace(recipe, flip=not (options.images or options.source or options.dataset == "digits"))
 
 
 def as_released(identity: Identity, flags: dict[str, Any]) -> Identity:

@@ -1,5 +1,6 @@
 """Files with faulty metadata, and files of more than 8 bits."""
 
+import re
 import struct
 import zlib
 from pathlib import Path
@@ -95,22 +96,17 @@ TWELVE = (PIXELS / 255 * 4095).round().astype(np.uint16)
         (lambda: tiff(TWELVE, photometric="rgb"), 4095, PIXELS, "4095"),
         (lambda: tiff(TWELVE, photometric="rgb", compression="zlib", byteorder=">"), 4095, PIXELS, "4095"),
         (lambda: tiff(PIXELS[..., 0].astype(np.int32)), 255, GREY, "255"),
-        (lambda: tiff(PIXELS[..., 0].astype(np.int16) - 100), [-100, 155], GREY, "[-"),
-        (lambda: tiff(PIXELS[..., 0].astype(np.float32)), 255, GREY, None),
+        (lambda: tiff(PIXELS[..., 0].astype(np.int16) - 100), [-100, 155], GREY, '"[-'),
+        (lambda: tiff(PIXELS[..., 0].astype(np.float32)), 255, GREY, ""),
     ],
 )
-def test_a_range_is_applied_and_asked_for(caplog, write, pixel_range, expected, advice):
+def test_a_range_is_applied_and_asked_for(write, pixel_range, expected, advice):
     write()
     stated = FolderImages(Path(), None, pixel_range)
     np.testing.assert_array_equal(stated.read(0), expected)
-    assert not caplog.text
-    unstated = FolderImages(Path(), None)
-    assert unstated.digest() != stated.digest()
-    if advice:
-        assert f"--data.pixel_range {advice}" in caplog.text
-    else:
-        with pytest.raises(UnreadableImageError, match=r"--data\.pixel_range"):
-            unstated.read(0)
+    assert stated.digest() != FolderImages(Path(), None, 9999).digest()
+    with pytest.raises(ValueError, match=re.escape(f"--data.pixel_range {advice}".strip())):
+        FolderImages(Path(), None).read(0)
 
 
 def test_a_range_leaves_8_bit_files_and_those_that_state_their_own():
