@@ -26,7 +26,7 @@ class Shift:
         indices: The images to use, in the order of their arrival.
         cycle: Which of the stream's repeats this belongs to, from 1.
         visit: Counts the passes through this name and severity, from 1.
-        folder: For the images of a plain folder as they are: that folder's name.
+        folder: The name of a plain folder for which no shifts were named.
     """
 
     name: str

@@ -128,8 +128,8 @@ def _folder_shifts(
     images = listed(root)
     names = domains_in(images, classes, options.shift_names, by_folders=labelled and options.labels is None)
     if not names:
-        shifts, folder = shifts_of(ordered(with_labels(images)), options, seed), root.resolve().name
-        return [replace(shift, folder=canonical(folder)) if shift.name == CLEAN else shift for shift in shifts]
+        folder = None if options.shift_names or options.legacy_order else canonical(root.resolve().name)
+        return [replace(shift, folder=folder) for shift in shifts_of(ordered(with_labels(images)), options, seed)]
     if not (options.shift_names or options.legacy_order) and (training := training_splits(names)):
         log.warning("Leaving out the training split %s of %s. --data.shifts can name it.", some(training), root)
         names = [name for name in names if name not in training]

@@ -1,6 +1,7 @@
 """Gathers runs into methods: a benchmark's cells and seeds are one method."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -157,7 +158,7 @@ def read_groups(paths: list[Path]) -> list[Group]:
             raise ValueError(f"{path} holds no finished run: there is no {RESULTS} in or below it.")
         folders |= {folder.resolve(): folder for folder in sorted(found)}
     groups: list[Group] = []
-    for run in map(read_run, folders.values()):
+    for run in _with_shared_names([read_run(folder) for folder in folders.values()]):
         group = next((group for group in groups if all(_joins(run, other) for other in group.runs)), None)
         if group is None:
             groups.append(group := Group(run.results["name"]))
@@ -167,6 +168,14 @@ def read_groups(paths: list[Path]) -> list[Group]:
         if uses[group.name] > 1:
             group.name += f" ({number}: {group.runs[0].folder.resolve().name})"
     return groups
+
+
+def _with_shared_names(runs: list[Run]) -> Iterator[Run]:
+    """Gives the same pictures one name in all runs, so that they pair after their folder was renamed."""
+    names = {shift["sha256"]: CLEAN for run in runs for shift in run.results["shifts"] if shift["name"] == CLEAN}
+    for run in runs:
+        first = run.results["shifts"][0]  # A run on a plain folder has no other, but for its repeats.
+        yield run.with_shift_name(names.setdefault(first["sha256"], first["name"])) if first.get("folder") else run
 
 
 def _joins(run: Run, other: Run) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from mixttt_pl.modules.adapted import AdaptedModule, finished_positions
 from mixttt_pl.modules.progress import ImageProgress
 from mixttt_pl.runs import board
 from mixttt_pl.runs.environment import environment
-from mixttt_pl.runs.folder import begun_on_release, claim, complete_claim
+from mixttt_pl.runs.folder import begun_on_release, claim, complete_claim, has_legacy_order
 from mixttt_pl.runs.health import health_by_shift, source_for_health
 from mixttt_pl.runs.identity import array_digest, contents, digest, file_digest, released_part
 from mixttt_pl.runs.journal import FOLDER, discard
@@ -52,6 +53,8 @@ class Evaluation:
     """Reads and checks a request's inputs. Nothing is written before `run`."""
 
     def __init__(self, request: Request, out: Path, command: Command = "test") -> None:
+        if has_legacy_order(out):
+            request = replace(request, data=replace(request.data, legacy_order=True))
         self.request, self.out, self.command = request, out, command
         method, seed = request.method, request.seed_everything
         seed_everything(seed, workers=True, verbose=False)
@@ -161,7 +164,8 @@ class Evaluation:
             "corruptions": min(origins, default=None),  # type: ignore[type-var]
             "shifts": [
                 {
-                    "name": shift.name,
+                    "name": shift.title,
+                    "folder": shift.folder,
                     "severity": shift.severity,
                     "visit": shift.visit,
                     "cycle": shift.cycle,
@@ -180,7 +184,8 @@ class Evaluation:
         """The facts without the paths, so that a run can resume after its files have moved."""
         facts = self.facts
         identity = facts | {key: facts[key] and facts[key]["sha256"] for key in ("weights", "source")}
-        identity["shifts"] = {f"{s['name']} {s['severity']}": s["sha256"] for s in facts["shifts"]}
+        identity["shifts"] = {f"{shift.name} {shift.severity}": shift.images.digest() for shift in self.data.shifts}
+        identity |= {} if self.request.data.legacy_order else {"file_order": "natural"}
         # Each device applies a limit to its own share of the batches.
         limited = self._is_limited and [self.trainer.limit_val_batches, self.trainer.world_size]
         judged_by = [

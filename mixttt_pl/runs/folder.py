@@ -84,6 +84,13 @@ def begun_on_release(folder: Path) -> bool:
     return not stored.get("complete") or "begun_on" in stored
 
 
+def has_legacy_order(folder: Path) -> bool:
+    """Whether the folder holds work of a run that took its pictures in the order of their paths as text."""
+    if not ((folder / CLAIM).exists() and _holds_work(folder)):
+        return False
+    return "file_order" not in read_json(folder / CLAIM, FORMAT_VERSION)["identity"]
+
+
 def read_json(path: Path, newest: int) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())

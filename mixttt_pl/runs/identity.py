@@ -20,7 +20,7 @@ from mixttt_pl.runs.inputs import Inputs
 # Where things are and how they are fetched, which changes no result.
 LOCATIONS = {"dataset", "root", "download", "images", "source", "labels", "summary", "num_workers"}
 # These enter under names of their own, or through the images that they select.
-RECORDED_APART = {"shifts", "severity", "limit", "stream", "batch_size", "holdout"}
+RECORDED_APART = {"shifts", "severity", "limit", "stream", "batch_size", "holdout", "legacy_order"}
 
 
 def contents(

@@ -48,6 +48,13 @@ class Run:
         count = 1 + max(self.rows[column].max() for column in ("label", "source_prediction", "prediction"))
         return [names.get(str(number), str(number)) for number in range(count)]
 
+    def with_shift_name(self, name: str) -> "Run":
+        """A run on one shift, with that shift under another name."""
+        rows = self.rows.astype([("shift", f"U{len(name)}"), *self.rows.dtype.descr[1:]])
+        rows["shift"] = name
+        shifts = [shift | {"name": name} for shift in self.results["shifts"]]
+        return Run(self.folder, self.results | {"shifts": shifts}, rows)
+
 
 def write_run(folder: Path, outcome: Piece, data: ShiftData, classes: list[str], facts: dict[str, Any]) -> None:
     """Writes results.json last, so that it marks a finished run. `facts` go into it; `data` of them, shift by shift."""
@@ -202,6 +209,6 @@ def _write_predictions(path: Path, images: dict[str, Any], data: ShiftData, clas
         for position, label, unadapted, prediction, confidence, *probabilities in zip(*columns, strict=True):
             shift, index = data.shifts[data.shift_of[position]], int(data.index_of[position])
             truth = ("", "") if label == UNLABELLED else (label, names[label])
-            where = [csv_text(shift.name), shift.severity, index, csv_path(shift.images.path(index))]
+            where = [csv_text(shift.title), shift.severity, index, csv_path(shift.images.path(index))]
             answers = ["" if unadapted == UNCOMPARED else unadapted, prediction, f"{confidence:.6f}"]
             writer.writerow([*where, truth[0], *answers, truth[1], names[prediction], *probabilities])

@@ -68,9 +68,9 @@ def test_the_files_hold_what_the_api_gives(own, rotation, photos, train, precisi
     assert (found["format_version"], found["precision"], found["method"]["steps"]) == (1, precision, 3)
     assert f"mixttt, {precision}" in capsys.readouterr().out
     events = EventAccumulator(str(RUN / "tensorboard")).Reload()
-    drift = events.Scalars("weight_drift/clean_0")
+    drift = events.Scalars(f"weight_drift/{photos.name}_0")
     assert [event.step for event in drift] == [1, 2, 3] and 0 < drift[0].value < drift[2].value
-    assert events.Scalars("auxiliary_loss/clean_0") and events.PluginTagToContent("hparams")
+    assert events.Scalars(f"auxiliary_loss/{photos.name}_0") and events.PluginTagToContent("hparams")
 
 
 def test_the_resolved_config_repeats_the_run(own):

@@ -1,15 +1,18 @@
 """Which of a folder's pictures arrive, in what order, and under what name."""
 
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import mixttt, predictions, results
 from PIL import Image
 
 from mixttt_pl.data.images import ArrayImages
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.shifts import shifts_of, shifts_to_test
+from mixttt_pl.reports.groups import read_groups
 
 CLASSES = list("abcdefghij")
 SORTED = np.arange(200) // 20
@@ -101,4 +104,17 @@ def test_a_label_distribution_is_made_by_leaving_images_out(settings, counts):
 
 def test_a_plain_folder_goes_by_its_own_name():
     make(["1.png"])
-    assert [(s.title, s.name) for s in shifts(shifts=["clean", "fog"])] == [("in", "clean"), ("fog", "fog")]
+    assert [(shift.title, shift.name) for shift in shifts()] == [("in", "clean")]
+    assert [shift.title for shift in shifts(shifts=["clean", "fog"])] == ["clean", "fog"]
+
+
+def test_a_folders_name_shows_in_results_and_changes_nothing_else(contrastive, photos):
+    flags = ["test", "-c", "tent", "--ckpt_path", contrastive, "--trainer.accelerator=cpu", "--trainer.logger=false"]
+    for name in ("am", "evening"):
+        mixttt(*flags, "--data.images", shutil.copytree(photos, name), "--name", name, "--out", f"runs/{name}")
+        assert results(Path("runs", name))["shifts"][0]["name"] == predictions(Path("runs", name))[0]["shift"] == name
+    assert (
+        Path("runs/am/run.json").read_text().replace('"am"', '"evening"') == Path("runs/evening/run.json").read_text()
+    )
+    groups = read_groups([Path("runs/evening"), Path("runs/am")])
+    assert {str(name) for group in groups for name in group.rows["shift"]} == {"evening"}
