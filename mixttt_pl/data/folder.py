@@ -73,8 +73,8 @@ class FolderImages(Images):
         if len(loose):
             raise ValueError(
                 f"{len(loose)} images, such as {self.path(loose[0])}, are in no class folder. Sort them as "
-                f"{self.root}/CLASS/IMAGE. `mixttt test` also takes a CSV file as --data.labels, and `mixttt predict` "
-                "needs no labels."
+                f"{self.root}/CLASS/IMAGE. `mixttt test` also takes a CSV or JSONL file as --data.labels, and "
+                "`mixttt predict` needs no labels."
             )
         spellings = defaultdict(list)
         for name in self.classes:

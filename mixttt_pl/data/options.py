@@ -72,7 +72,7 @@ class ShiftOptions(DataOptions):
         run_length: For class_order runs: images of one class in a row.
         concentration: For class_order dirichlet: the lower, the longer one class lasts.
         shuffle: Let the seed reorder the images, before any class order, also where the data would keep its order.
-        labels: A CSV file with the name and the class of each picture in the images' folder.
+        labels: A CSV or JSONL file with the name and the class of each picture in the images' folder.
         class_subset: Restrict the logits to these classes. true means those of the test images.
         majority: Leave images out until the commonest class has this share of each shift, such as 0.8.
         long_tail: Leave images out until each class is this many times as common as the one before, such as 0.6.

@@ -1,5 +1,6 @@
 """Label tables as people save them."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,9 @@ FILES = ["a.jpg", "b, é.JPG", "c.1.png"]
 NUMBERED = ["000.png", "001.png", "002.png"]
 
 
-def read(text, files=FILES):
-    Path("labels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    labels, stray = read_labels(Path("labels.csv"), Path("test"), files, CLASSES)
+def read(text, files=FILES, name="labels.csv", classes=CLASSES):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    labels, stray = read_labels(Path(name), Path("test"), files, classes)
     return labels.tolist(), stray
 
 
@@ -35,6 +36,11 @@ def read(text, files=FILES):
         "a.jpg|1.000000000000000000e+00\nb, é|2.000000\nc.1|0E+00",
         '0,1\na.jpg,dog\n"b, é.JPG",sea lion\nc.1.png,cat\n',
         'file,label\na.jpg,dog\nfile,label\n"b, é.JPG",sea lion\nc.1.png,cat\n',
+        'filename, cat, dog, sea lion\na.jpg, 0, 1, 0\n"b, é.JPG", 0, 0, 1\nc.1.png, 1, 0, 0\n',
+        "Bild;Sea_Lion;Dog;Cat;night\na;0,0;1,0;0,0;1\nb, é;1,0;0,0;0,0;1\nc.1;0,0;0,0;1,0;0\n",
+        ',image,label_dog,label_sea lion\n0,a,True,False\n1,"b, é",False,True\n2,c.1,False,False\n',
+        'file,0,1,2\na,,1,\n"b, é",,,1\nc.1,1,,\n',
+        'file,animal,cat,night\na,dog,0,1\n"b, é",sea lion,0,0\nc.1,cat,1,0\n',
     ],
 )
 def test_gives_the_clean_files_labels(text):
@@ -70,7 +76,12 @@ def test_folders_tell_pictures_of_one_name_apart():
         ("a.jpg,dog\na,cat", FILES, "Lines 1 and 2 give a.jpg two labels"),
         ("a.jpg,dgo\nc.1.png,cat", FILES, "no class named 'dgo'"),
         ("a.jpg,1\nc.1.png,3", FILES, "numbered from 0 to 2"),
-        ("file,cat,dog\na.jpg,1,0\nc.1.png,0,1", FILES, "Columns 2 and 3 could both hold the labels"),
+        ("a.jpg,0,1\nc.1.png,1,0", FILES, "Columns 2 and 3 could both hold the labels"),
+        ("file,cat,dog\na.jpg,1,1\nc.1.png,0,1", FILES, "Line 2 marks the classes 'cat', 'dog'"),
+        ("file,cat\na.jpg,1\nc.1.png,0", FILES, "Line 3 marks no class"),
+        ("file,cat,bird\na.jpg,1,0\nc.1.png,0,1", FILES, "no class named 'bird'"),
+        ("file,ant,bee\na.jpg,1,0\nc.1.png,0,1", FILES, "no class named 'ant', 'bee'"),
+        ("file,labels\na.jpg,cat dog\nc.1.png,cat", FILES, "Line 2 lists the classes 'cat dog'"),
         ("0,1\n1,2\n2,0", NUMBERED, "could both name the pictures"),
         ("x,cat\n1.png,dog", ["day/1.png", "night/1.png"], "line 2, '1.png' could mean any of"),
     ],
@@ -96,3 +107,51 @@ def test_pictures_without_a_row_and_rows_without_a_picture_are_counted_and_named
         ShiftOptions(images="in", labels="labels.csv", shifts=["day", "night"]), CLASSES, 8, 0, True
     )
     assert [(shift.name, shift.images.labels.tolist()) for shift in domains] == [("day", [1]), ("night", [0, 1])]
+
+
+@pytest.mark.parametrize("header", ["file,cat", "Bild,is_cat", "Bild,cat"])
+def test_a_column_headed_by_one_of_two_classes_marks_that_class(header):
+    assert read(f"{header}\na,1\nc.1,0", classes=["cat", "dog"]) == ([0, -1, 1], [])
+
+
+def test_roboflows_unlabelled_pictures_have_no_label():
+    assert read("filename,Unlabeled,cat,dog\na,1,0,0\nc.1,0,0,1") == ([-1, -1, 1], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("metadata.jsonl", '{"file_name": "a.jpg", "label": 1}\n\n{"label": 0, "file_name": "c.1.png", "box": [1, 2]}'),
+        ("metadata.jsonl", '{"file_name": "a.jpg", "pet": ["dog"]}\r\n{"file_name": "c.1.png", "pet": ["cat"]}\r\n'),
+        ("labels.json", '[\n{"image": "a.jpg", "class": "dog"},\n{"image": "c.1.png", "class": "cat"}\n]'),
+        ("labels.json", '{"a.jpg": "dog", "b, \\u00e9.JPG": null, "c.1.png": "cat"}'),
+    ],
+)
+def test_json_records(name, text):
+    assert read(text, name=name) == ([1, -1, 0], [])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"file_name": "a.jpg", "label": [0, 1]}', "Line 2 lists the classes"),
+        ('{"file_name": ', "Line 2 is not valid"),
+    ],
+)
+def test_names_the_faulty_line_of_json(line, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(f'{{"file_name": "c.1.png", "label": 0}}\n{line}', name="metadata.jsonl")
+
+
+def test_matching_takes_steps_in_proportion_to_the_rows():
+    def steps(count):
+        files, calls = [f"case{number}/images/scan.png" for number in range(count)], []
+        sys.setprofile(lambda *_: calls.append(None))
+        try:
+            labels, _ = read("".join(f"{file},{n % 3}\n" for n, file in enumerate(files)), files)
+        finally:
+            sys.setprofile(None)
+        assert labels == [number % 3 for number in range(count)]
+        return len(calls)
+
+    assert steps(200) < 2.2 * steps(100)
