@@ -1,5 +1,6 @@
 """Stored files: written whole or not at all, and marked with a format version."""
 
+import errno
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -25,6 +26,10 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
         if not overwrite:
             _reserve(path)
         scratch.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -7,10 +7,13 @@ from typing import Any, Literal, get_args
 import numpy as np
 from PIL import Image, ImageOps
 
-Resize = Literal["fit", "shorter", "squash"]
+from mixttt_pl.processors import stored_processor
+
+Resize = Literal["fit", "shorter", "squash", "pad"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Library = Literal["pillow", "transformers"]
 MAX_PIXELS = 64_000_000
+TIMM_CROP_MODES: dict[str, Resize] = {"center": "shorter", "squash": "squash", "border": "pad"}
 
 
 @dataclass(frozen=True)
@@ -21,12 +24,15 @@ class Preprocessing:
 
     Args:
         resize: shorter keeps the picture's shape, and resizes it until it just covers that size. squash resizes each
-            side by itself. fit is shorter in one step, with no rounding between the resize and the crop.
+            side by itself. fit is shorter in one step, with no rounding between the resize and the crop. pad keeps
+            the shape, resizes the picture until it just fits inside that size, and fills the rest.
         crop_share: The share of the resized side that the crop keeps: timm's `crop_pct`.
         channels: 3 for RGB, 1 for grey.
         library: Whose arithmetic to follow. timm and torchvision resize with pillow. transformers resizes tensors, and
             rounds the crop's offset down.
         pixel_range: The values of black and white in the training files of more than 8 bits, if there were any.
+        fill: For pad, each channel's value in the border.
+        processor: The settings of a transformers processor, as JSON, where these steps cannot copy it. It then resizes.
     """
 
     height: int
@@ -37,6 +43,8 @@ class Preprocessing:
     channels: int = 3
     library: Library = "pillow"
     pixel_range: tuple[float, float] | None = None
+    fill: tuple[int, ...] | None = None
+    processor: str | None = None
 
     def __post_init__(self) -> None:
         choices = {"resize": Resize, "interpolation": Interpolation, "library": Library, "channels": Literal[1, 3]}
@@ -58,19 +66,21 @@ class Preprocessing:
         return self.channels, self.height, self.width
 
     def describe(self) -> dict[str, Any]:
-        values = asdict(self) | {"pixel_range": self.pixel_range and list(self.pixel_range)}
-        return {name: value for name, value in values.items() if value is not None}
+        values = {name: value for name, value in asdict(self).items() if value is not None}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
 
     def __str__(self) -> str:
         colour = "RGB" if self.channels == 3 else "grey"
         steps = f"resize {self.resize}, {self.interpolation}, crop share {self.crop_share:.3g}"
-        return f"{self.height} x {self.width} {colour} ({steps})"
+        return f"{self.height} x {self.width} {colour} ({'resized by its own processor' if self.processor else steps})"
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         """Height x width x channels, uint8."""
         mode = "RGB" if self.channels == 3 else "L"
         image = image if image.mode == mode else image.convert(mode)
         if image.size != (self.width, self.height):
+            if self.processor:
+                return stored_processor(self.processor, self.channels).pixels(image)
             image = self._cropped(self._resized(image))
         return np.atleast_3d(np.asarray(image))
 
@@ -81,9 +91,9 @@ class Preprocessing:
             return ImageOps.fit(image, (width, height), resample)
         if self.resize == "shorter" and width == height:
             width, height = (int(width * side / min(image.size)) for side in image.size)
-        elif self.resize == "shorter":
-            ratio = min(image.width / width, image.height / height)
-            width, height = (round(side / ratio) for side in image.size)
+        elif self.resize != "squash":
+            ratio = (max if self.resize == "pad" else min)(image.width / width, image.height / height)
+            width, height = (max(1, round(side / ratio)) for side in image.size)
         if width * height > MAX_PIXELS:
             raise ValueError(f"resized to {width} x {height}, it would be over the limit of {MAX_PIXELS:,} pixels")
         if self.library == "pillow" or self.interpolation not in ("nearest", "bilinear", "bicubic"):
@@ -98,7 +108,11 @@ class Preprocessing:
             return round(spare / 2) if self.library == "pillow" and spare > 0 else int(spare / 2)
 
         left, top = offset(image.width - self.width), offset(image.height - self.height)
-        return image.crop((left, top, left + self.width, top + self.height))
+        if self.fill is None:
+            return image.crop((left, top, left + self.width, top + self.height))
+        padded = Image.new(image.mode, (self.width, self.height), self.fill)
+        padded.paste(image, (-left, -top))
+        return padded
 
 
 def crop_share(crop: int, resized: int) -> float:

@@ -8,7 +8,7 @@ import mixttt_pl
 ROOT = Path(mixttt_pl.__file__).parent
 # From the bottom up. A part may import those of its own row and of the rows before it.
 LAYERS = [
-    "differences files text preprocessing presets",
+    "differences files text preprocessing presets processors",
     "storage",
     "adaptation",
     "models",

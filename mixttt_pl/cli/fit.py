@@ -58,6 +58,11 @@ class Fit(Command):
         training = prepare(
             self._model(), self.settings.data, self.seed, options.pretrained, options.init_from, released
         )
+        if training.lost_classifier and self.settings.recipe.freeze_encoder and not self.settings.recipe.class_weight:
+            raise ValueError(
+                f"The classes of {options.init_from} are not those of the training images, so it needs a new last "
+                "layer, which --recipe.class_weight 0 would leave untrained."
+            )
         self._make_trainer(out)
         self.settings.recipe = with_flip(
             self.settings.recipe, self.settings.data, [out / CLAIM, *filter(None, [given])]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mixttt_pl.cli.arguments import command_line, method_for
 from mixttt_pl.data.cifar import CIFAR10_CLASSES
+from mixttt_pl.files import replacing
 from mixttt_pl.models.checkpoint import save
 from mixttt_pl.models.releases import import_release
 
@@ -17,6 +18,7 @@ def main(args: list[str]) -> None:
     if options.out.exists():
         raise ValueError(f"{options.out} exists already. Choose another --out.")
     network = import_release(options.checkpoint, {10: CIFAR10_CLASSES})
-    save(network, options.out)
+    with replacing(options.out, overwrite=False) as scratch:
+        save(network, scratch)
     test = command_line("test", "-c", method_for(network.heads), "--ckpt_path", options.out, "--data.limit", 100)
     print(f"Wrote {options.out}. Test it with:\n{test}")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from mixttt_pl.preprocessing import Interpolation, Library, Preprocessing, Resize
 
 Head = Literal["rotation", "projection"]
-MAX_IMAGE_SIZE = 2048
+MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 2048
 # The backbones that their `config` describes: a transformers model, and a user's class.
 TRANSFORMERS, USER_CLASS = "transformers", "module"
 ALWAYS_STORED = ("backbone", "norm", "head", "image_size", "mean", "std", "classes")
@@ -25,11 +25,12 @@ class Architecture:
         mean: Subtracted from the channels. By default the backbone's own.
         std: Divides the channels. By default the backbone's own.
         classes: The class names, in the order of the logits.
-        channels: As in `Preprocessing`, like `resize`, `crop_share`, `interpolation`, `library` and `pixel_range`.
+        channels: As in `Preprocessing`, like `resize`, `crop_share`, `interpolation`, `library`, `pixel_range` and
+            `processor`.
         bgr: Whether the backbone reads the channels in reverse.
         outputs: The width of the last layer, where that is not the number of classes.
         subset: The outputs that `classes` name, where the others are dropped.
-        config: A transformers model's configuration, or the init arguments of a user's class.
+        config: A transformers model's configuration, or the init arguments of a timm model or of a user's class.
     """
 
     backbone: str = "resnet26"
@@ -49,12 +50,14 @@ class Architecture:
     subset: list[int] | None = None
     config: dict[str, Any] | None = None
     pixel_range: list[float] | None = None
+    processor: str | None = None
 
     def __post_init__(self) -> None:
         if self.norm not in ("group", "batch") or self.head not in ("rotation", "projection", None):
             raise ValueError(f"Unknown norm {self.norm!r} or head {self.head!r}.")
-        if self.image_size is not None and not all(8 <= side <= MAX_IMAGE_SIZE for side in sides(self.image_size)):
-            raise ValueError(f"image_size must be from 8 to {MAX_IMAGE_SIZE}, not {self.image_size}.")
+        lengths = () if self.image_size is None else sides(self.image_size)
+        if not all(MIN_IMAGE_SIZE <= side <= MAX_IMAGE_SIZE for side in lengths):
+            raise ValueError(f"image_size must be from {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE}, not {self.image_size}.")
         if any(values is not None and len(values) != self.channels for values in (self.mean, self.std)):
             raise ValueError(f"mean and std each need {'three values' if self.channels == 3 else 'one value'}.")
         if not all(map(math.isfinite, [*(self.mean or []), *(self.std or [])])):
@@ -67,9 +70,10 @@ class Architecture:
         assert self.image_size is not None
         height, width = sides(self.image_size)
         pixel_range = (self.pixel_range[0], self.pixel_range[1]) if self.pixel_range else None
-        return Preprocessing(
-            height, width, self.resize, self.crop_share, self.interpolation, self.channels, self.library, pixel_range
-        )
+        mean_colour = tuple(round(255 * value) for value in self.mean or [0] * self.channels)
+        fill = mean_colour[:: -1 if self.bgr else 1] if self.resize == "pad" else None
+        steps = (self.resize, self.crop_share, self.interpolation, self.channels, self.library)
+        return Preprocessing(height, width, *steps, pixel_range, fill, self.processor)
 
     @property
     def output_count(self) -> int:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ def write_program(static: nn.Module, architecture: Architecture, path: Path) -> 
             program = torch.export.export(static.eval(), (example,), dynamic_shapes=({0: batch},))
         except Exception as error:
             raise ValueError(_untraceable("torch.export", error)) from error
+        _drop_stack_traces(program)
         _check(write(program, notes, scratch), static, architecture, path)
 
 
@@ -84,9 +86,17 @@ def _reloaded(network: Network, layout: Layout, stored: Mapping[str, Tensor]) ->
     return copy
 
 
+def _drop_stack_traces(program: torch.export.ExportedProgram) -> None:
+    """They hold the paths and source lines of the files that define the model."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
+
+
 def _write_pt2(program: torch.export.ExportedProgram, notes: str, path: Path) -> Callable[[Tensor], Tensor]:
-    with path.open("wb") as file:
-        torch.export.save(program, file, extra_files={NOTES: notes})
+    in_memory = BytesIO()  # torch's own writer aborts the process when a write fails.
+    torch.export.save(program, in_memory, extra_files={NOTES: notes})
+    path.write_bytes(in_memory.getbuffer())
     with path.open("rb") as file:
         return torch.export.load(file).module()
 
@@ -103,6 +113,8 @@ def _write_onnx(program: torch.export.ExportedProgram, notes: str, path: Path) -
         converted: Any = torch.onnx.export(program, dynamic_shapes=({0: "batch"},), verbose=False, **names)
     except torch.onnx.OnnxExporterError as error:
         raise ValueError(_untraceable("torch.onnx", error.__cause__ or error)) from error
+    for node in converted.model.graph.all_nodes():  # The conversion traces again, and notes its own stack traces.
+        node.metadata_props.clear()
     converted.model.metadata_props[NOTES] = notes
     onnx.save(converted.model_proto, path, format="protobuf")
     try:

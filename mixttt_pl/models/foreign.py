@@ -17,10 +17,14 @@ from mixttt_pl.models.tensors import is_plain
 from mixttt_pl.models.user_code import UserClass
 
 
-def with_backbone(content: dict[str, Any], path: Path, options: ModelOptions) -> Network:
+def with_backbone(
+    content: dict[str, Any], path: Path, options: ModelOptions, timm_arguments: dict[str, Any]
+) -> Network:
     """The weights in a named backbone, with as many classes and channels as they have."""
     assert options.backbone is not None
     defaults = default_architecture(options.backbone)
+    if options.backbone.startswith("timm/"):
+        defaults = replace(defaults, config=timm_arguments or None)
     options = replace(options, classes=None)
     keys = list(_all_keys(content))
     head = options.head or next((h for h in ("rotation", "projection") if any(f"heads.{h}." in k for k in keys)), None)
@@ -47,7 +51,7 @@ def with_backbone(content: dict[str, Any], path: Path, options: ModelOptions) ->
 
 
 def with_class(content: dict[str, Any], path: Path, options: ModelOptions, user_class: UserClass) -> Network:
-    """The weights in a user's class, which gets pixels in [0, 1] unless the options give a mean and deviation."""
+    """The weights in a user's class, which gets pixels in [0, 1] unless the options give a mean and a std."""
     if options.backbone or options.head or options.norm:
         raise ValueError("--module says what the network is: leave out --model.backbone, norm and head.")
     if options.image_size is None:
@@ -67,6 +71,10 @@ def with_class(content: dict[str, Any], path: Path, options: ModelOptions, user_
     load_found(network, found, options.key is not None, f"{path} does not fit {user_class.path}")
     check_finite(network, path)
     return network
+
+
+def has_lora(content: dict[str, Any]) -> bool:
+    return any("lora_" in key for key in _all_keys(content))
 
 
 def saved_arguments(content: dict[str, Any]) -> dict[str, Any]:

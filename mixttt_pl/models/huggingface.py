@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -15,8 +16,10 @@ from torch import Tensor, nn
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture, numbered, size_of
 from mixttt_pl.models.cutting import unwrap_logits
 from mixttt_pl.models.options import ModelOptions
+from mixttt_pl.models.state_dicts import MERGE_ADAPTER
 from mixttt_pl.models.tensors import read_tensors
 from mixttt_pl.preprocessing import crop_share
+from mixttt_pl.processors import Processor
 
 try:
     import transformers
@@ -27,13 +30,18 @@ except ImportError as error:
 LEFT_OUT = ("backbone", "auto_map", "architectures", "quantization_config", "dtype", "id2label", "label2id")
 LEVIT_CROP_SHARE = 224 / 256
 CONVNEXT_SQUASHES_FROM = 384
+# Heights and widths of the pictures on which our preprocessing must equal a processor's.
+PROBE_SHAPES = ((67, 101), (331, 250), (45, 38))
 
 
 def pretrained_model(name: str, options: ModelOptions) -> tuple[nn.Module, Architecture]:
     """The model in a repository or folder, with its class names and its processor's preprocessing."""
     try:
         with _quiet():
+            if transformers.utils.find_adapter_config_file(name):
+                raise ValueError(f"{name} holds a PEFT adapter, such as LoRA. {MERGE_ADAPTER}")
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            _check_task(name, config)
             stored = _plain_config(config.model_type, config.to_dict())
             model, report = transformers.AutoModelForImageClassification.from_pretrained(
                 name,
@@ -81,6 +89,15 @@ def with_saved_weights(model: Any, weights: Mapping[str, Tensor]) -> nn.Module:
     return loaded
 
 
+def _check_task(name: str, config: Any) -> None:
+    """A multi-label model with a single output is a classifier of two classes."""
+    task = getattr(config, "problem_type", None)
+    if task == "regression" or (task == "multi_label_classification" and config.num_labels > 1):
+        raise ValueError(
+            f"The problem_type of {name} is {task}, and mixttt adapts only classifiers that give a picture one class."
+        )
+
+
 def _plain_config(model_type: str, values: dict[str, Any]) -> dict[str, Any]:
     """Only the settings that the model type declares, so that a checkpoint can point at no code and no repository."""
     if model_type == "timm_wrapper":
@@ -126,40 +143,46 @@ def _input_of(name: str, config: Any, options: ModelOptions) -> Architecture:
                 "--model.image_size, --model.mean and --model.std."
             )
         return Architecture(TRANSFORMERS, image_size=size, channels=channels)
-    processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-
-    def processed(colour: str) -> Tensor:
-        picture = Image.new("RGB", (96, 64), colour).convert("RGB" if channels == 3 else "L")
-        return processor(picture, return_tensors="pt")["pixel_values"][0].double()
-
-    # Processors scale, normalise and order the channels in many ways. Plain colours show what it all comes to.
-    height, width = processed("black").shape[1:]
-    black, white, red = (processed(colour)[:, height // 2, width // 2] for colour in ("black", "white", "red"))
-    mean, std = -black / (white - black), 1 / (white - black)
-    resize, share = _geometry(processor, height)
-    return Architecture(
+    processor = Processor(transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False), channels)
+    architecture = Architecture(
         TRANSFORMERS,
-        image_size=size_of(height, width),
-        mean=[round(value, 6) for value in mean.tolist()],
-        std=[round(value, 6) for value in std.tolist()],
+        mean=[round(value, 6) for value in processor.mean.tolist()],
+        std=[round(value, 6) for value in processor.std.tolist()],
         channels=channels,
-        bgr=channels == 3 and bool(red[0] == black[0]),
-        resize=resize,
-        crop_share=share,
-        interpolation=_interpolation(processor.resample),
+        bgr=processor.bgr,
+        interpolation=_interpolation(processor.processor.resample),
         library="transformers",
     )
+    rng = np.random.default_rng(0)
+    probes = [Image.fromarray(rng.integers(0, 256, (*shape, 3), np.uint8)) for shape in PROBE_SHAPES]
+    expected = [processor.pixels(probe) for probe in probes]
+    if len({pixels.shape for pixels in expected}) > 1:
+        if options.image_size is None:
+            raise ValueError(
+                f"The processor of {name} does not bring pictures to one size, which a batch needs. Give the size that "
+                "the model saw in training, as --model.image_size 224 or '[HEIGHT,WIDTH]'."
+            )
+        return replace(architecture, image_size=options.image_size, resize="shorter")
+    height, width, _ = expected[0].shape
+    resize, share = _geometry(processor.processor, height)
+    copy = replace(architecture, image_size=size_of(height, width), resize=resize, crop_share=share)
+    gaps = [
+        abs(copy.preprocessing(probe).astype(int) - pixels).max()
+        for probe, pixels in zip(probes, expected, strict=True)
+    ]
+    return copy if max(gaps) <= 1 else replace(copy, processor=processor.settings())
 
 
 def _geometry(processor: Any, height: int) -> tuple[Any, float]:
-    """The `resize` and `crop_share` of a processor whose output has this height."""
-    kind, size = type(processor).__name__, dict(processor.size)
-    shortest, share = size.get("shortest_edge"), getattr(processor, "crop_pct", None)
+    """The `resize` and `crop_share` that most likely copy a processor whose output has this height."""
+    kind, size = type(processor).__name__, dict(processor.size or {})
+    shortest = size.get("shortest_edge") or getattr(processor, "resize_short", None)
+    share = getattr(processor, "crop_pct", None)
     if kind.startswith("ConvNext") and height >= CONVNEXT_SQUASHES_FROM:
         return "squash", 1.0
     if shortest and kind.startswith("Levit"):
         shortest = int(shortest / LEVIT_CROP_SHARE)
-    side = shortest or size["height"]
+    side = (shortest or size.get("height") or height) if processor.do_resize else height
     return "shorter" if shortest else "squash", crop_share(height, int(side / (share or 1)))
 
 

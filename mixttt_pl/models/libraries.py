@@ -1,6 +1,7 @@
 """Backbones from torchvision and timm, by name."""
 
 import difflib
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import nn
 
 from mixttt_pl.models.architecture import Architecture, numbered, sides, size_of
-from mixttt_pl.preprocessing import crop_share
+from mixttt_pl.preprocessing import TIMM_CROP_MODES, crop_share
 
 # Their pretrained forms preprocess differently from their plain ones, so a checkpoint could not be rebuilt.
 TORCHVISION_REFUSED = ("googlenet", "inception_v3")
@@ -35,7 +36,7 @@ def library_architecture(backbone: str, released_preprocessing: bool = False) ->
         (_, height, width), mean, std = config.input_size, config.mean, config.std
         subset = infer_imagenet_subset(config.to_dict())
         classes = imagenet_classes(subset) if subset else numbered(config.num_classes)
-        resize = "squash" if config.crop_mode == "squash" else "shorter"
+        resize = TIMM_CROP_MODES[config.crop_mode or "center"]
         steps = {"resize": resize, "crop_share": config.crop_pct, "interpolation": config.interpolation}
     fitted = Architecture(backbone, image_size=height, mean=list(mean), std=list(std), classes=classes)
     return fitted if released_preprocessing else replace(fitted, image_size=size_of(height, width), **steps)
@@ -66,11 +67,25 @@ def library_model(architecture: Architecture, pretrained: bool) -> nn.Module:
         arguments: dict[str, Any] = {} if architecture.channels == 3 else {"in_chans": architecture.channels}
         if config.fixed_input_size and (height, width) != tuple(config.input_size[1:]):
             arguments["img_size"] = height if height == width else (height, width)
-        return timm.create_model(name, pretrained, num_classes=config.num_classes or 2, **arguments)
+        arguments["num_classes"] = config.num_classes or 2
+        return timm.create_model(name, pretrained, **_layer_settings(architecture.config or {}) | arguments)
     except Exception as error:
         if pretrained:
             raise OSError(f"Cannot get the pretrained weights of {architecture.backbone}: {error}") from error
         raise ValueError(f"{architecture.backbone} cannot be built for {height} x {width} images: {error}") from error
+
+
+def _layer_settings(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Refuses any argument that could name a file or a repository, since these come from a checkpoint."""
+    for name, value in arguments.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        simple = all(
+            re.fullmatch(r"\w*", item) if isinstance(item, str) else isinstance(item, int | float | None)
+            for item in items
+        )
+        if not simple or name.startswith(("pretrained", "checkpoint", "cache")):
+            raise ValueError(f"its argument {name} is not taken from a file. Build the model yourself, with --module")
+    return arguments
 
 
 def _for_grey(model: nn.Module) -> nn.Module:

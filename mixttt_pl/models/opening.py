@@ -15,6 +15,8 @@ from mixttt_pl.models.architecture import Architecture, numbered
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import UNSET, ModelOptions
 from mixttt_pl.models.pretrained import is_pretrained, pretrained_network
+from mixttt_pl.models.state_dicts import MERGE_ADAPTER
+from mixttt_pl.models.stated import Stated
 from mixttt_pl.models.tensors import read_tensors
 from mixttt_pl.models.user_code import Spec, UserClass
 from mixttt_pl.presets import find_checkpoint
@@ -30,6 +32,7 @@ class Opened:
         name: What it is, for people.
         names_from: Where its class names come from; None if it has none, so that they are numbers.
         record: All else that a checkpoint of ours holds.
+        stated: What a file that is not ours says about its weights.
     """
 
     network: Network
@@ -37,6 +40,7 @@ class Opened:
     names_from: str | None
     record: dict[str, Any] = field(default_factory=dict)
     user_class: UserClass | None = None
+    stated: Stated | None = None
 
     @property
     def architecture(self) -> Architecture:
@@ -83,6 +87,7 @@ def open_model(
     source_classes: Callable[[], list[str]] = list,
     released_preprocessing: bool = False,
     fed: ModelOptions = UNSET,
+    to_train: bool = False,
 ) -> Opened:
     """A checkpoint of ours, public weights, or a user's weights file.
 
@@ -90,6 +95,7 @@ def open_model(
         module: The class for a user's weights, in place of a backbone.
         source_classes: Gives the names for a user's weights, if the options have none.
         fed: The size and normalisation of a loader's images, which a user's weights get as they come.
+        to_train: Accept public weights that end in an embedding.
     """
     user_class = None if module is None else UserClass.named(module, "--module")
     with torch.random.fork_rng(devices=[]):
@@ -97,7 +103,7 @@ def open_model(
             if user_class:
                 raise ValueError(f"{name} says what its network is: leave out --module.")
             options = options.or_else(ModelOptions(image_size=fed.image_size))
-            opened = Opened(pretrained_network(name, options, released_preprocessing), name, "the model")
+            opened = Opened(pretrained_network(name, options, released_preprocessing, to_train), name, "the model")
             if opened.classes != numbered(len(opened.classes)):
                 source_classes = list
         else:
@@ -122,24 +128,37 @@ def _open_file(name: str, options: ModelOptions, user_class: UserClass | None, f
                 raise ValueError(f"{name} holds one set of weights: leave out --model.key.")
             return opened
         content = {"state_dict": content["state_dict"]}
-    options = options.or_else(fed)
+    stated = Stated(content, path, own_class=user_class is not None)
+    options = options.or_else(fed).or_else(stated.options())
     if user_class is not None:
         user_class = user_class.with_saved(foreign.saved_arguments(content))
-        return Opened(foreign.with_class(content, path, options, user_class), user_class.path, None, {}, user_class)
+        network = foreign.with_class(content, path, options, user_class)
+        return Opened(network, user_class.path, None, user_class=user_class, stated=stated)
+    if foreign.has_lora(content):
+        raise ValueError(f"{path} holds a LoRA adapter's weights. {MERGE_ADAPTER}")
+    options = replace(options, backbone=stated.backbone(options.backbone))
     if options.backbone is None:
         raise ValueError(
             f"{path} is not a mixttt checkpoint, so say what network it is for: --model.backbone timm/NAME or "
             "torchvision/NAME, or --module my_file.MyClass. `mixttt import` converts those of TTT and TTT++."
         )
-    return Opened(foreign.with_backbone(content, path, options), options.backbone, "the backbone")
+    network = foreign.with_backbone(content, path, options, stated.timm_arguments())
+    return Opened(network, options.backbone, "the backbone", stated=stated)
 
 
 def _name_classes(opened: Opened, options: ModelOptions, source_classes: Callable[[], list[str]]) -> None:
     count = max(len(opened.classes), 2)
     if options.classes is not None:
         opened.rename(options.applied_to(opened.architecture).classes or [], "--model.classes")
+    elif opened.stated and (names := opened.stated.classes()) and len(names) > 1:
+        if len(names) != count:
+            raise ValueError(
+                f"{opened.stated.path} names {len(names)} classes, and its weights have {len(opened.classes)} outputs. "
+                "List the classes in the order of the logits with --model.classes."
+            )
+        opened.rename(names, "the checkpoint")
     elif len(folders := source_classes()) == count:
-        opened.rename(folders, "the source data")
+        opened.rename(opened.stated.in_training_order(folders) if opened.stated else folders, "the source data")
     elif len(opened.classes) == 1 or opened.classes == numbered(count):
         opened.rename(numbered(count), None)
         if folders:

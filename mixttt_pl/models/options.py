@@ -10,6 +10,8 @@ from typing import Any, Literal
 from mixttt_pl.models.architecture import Architecture, Head, sides, size_of
 from mixttt_pl.preprocessing import Interpolation, Resize
 
+GEOMETRY = ("image_size", "resize", "crop_share", "interpolation")
+
 
 @dataclass(frozen=True)
 class ModelOptions:
@@ -25,10 +27,12 @@ class ModelOptions:
         classes: The class names in the order of the logits, or a text file with one on each line. By default the
             sorted folders of --data.source.
         channels: 1 for grey, 3 for RGB. By default what the weights take.
-        resize: shorter keeps a picture's shape and crops its centre; squash stretches it; fit is shorter in one step.
+        resize: shorter keeps a picture's shape and crops its centre; squash stretches it; fit is shorter in one step;
+            pad keeps all of it, and fills the rest with the mean.
         crop_share: The share of the resized side that the crop keeps: timm's crop_pct.
         interpolation: How pictures are resized.
         key: Which weights to take from a file that holds several sets, such as model_ema.
+        bgr: The weights take blue, green, red, as OpenCV reads pictures. The mean and std are then in that order too.
     """
 
     backbone: str | None = None
@@ -43,10 +47,14 @@ class ModelOptions:
     crop_share: float | None = None
     interpolation: Interpolation | None = None
     key: str | None = None
+    bgr: bool | None = None
 
     def applied_to(self, architecture: Architecture) -> Architecture:
         """The architecture with the options that are set."""
-        return replace(architecture, **self._values(architecture))
+        values = self._values(architecture)
+        if any(values[name] != getattr(architecture, name) for name in GEOMETRY if name in values):
+            values["processor"] = None
+        return replace(architecture, **values)
 
     def or_else(self, others: "ModelOptions") -> "ModelOptions":
         """These options, and the others where these are unset."""

@@ -17,6 +17,10 @@ WRAPPING = ("module", "_orig_mod")
 COUNTERS = ("n_averaged", "initted", "step", "num_updates")
 MAX_WRAPPERS = 3
 NAMED_FAULTS = 8
+MERGE_ADAPTER = (
+    "Merge it into its base model, and save that to a new folder: "
+    'PeftModel.from_pretrained(base, adapter_folder).merge_and_unload().save_pretrained("merged")'
+)
 
 
 @dataclass(frozen=True)

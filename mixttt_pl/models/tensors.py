@@ -1,10 +1,12 @@
 """Files of tensors, read without running any code from them."""
 
 import argparse
+import json
 import pickle
 import re
 import warnings
 import zipfile
+from contextlib import suppress
 from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -31,7 +33,7 @@ def read_tensors(path: Path) -> dict[str, Any]:
     """A dictionary that torch.save or safetensors wrote."""
     with path.open("rb") as file:
         start = file.read(512)
-    is_safetensors = start[4:9] == b"\0\0\0\0{"  # The length of its header as 8 bytes, then the header.
+    is_safetensors = _is_safetensors(start)
     if not is_safetensors and start.lstrip().startswith((b"<", b"{", b"version https://git-lfs")):
         raise ValueError(f"{path} is text, not a checkpoint: a download may have saved an error page.")
     try:
@@ -54,6 +56,19 @@ def read_tensors(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_metadata(path: Path) -> dict[str, Any]:
+    """The text that a safetensors file holds beside its tensors, decoded where it is JSON. Other files have none."""
+    with path.open("rb") as file:
+        if not _is_safetensors(file.read(9)):
+            return {}
+    with safetensors.safe_open(path, "pt") as stored:
+        metadata: dict[str, Any] = stored.metadata() or {}
+    for key, text in metadata.items():
+        with suppress(ValueError):
+            metadata[key] = json.loads(text)
+    return metadata
+
+
 def write_tensors(content: dict[str, Any], path: Path) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
         try:
@@ -67,6 +82,10 @@ def is_plain(value: Any) -> bool:
     if type(value) is dict:
         return all(map(is_plain, [*value, *value.values()]))
     return all(map(is_plain, value)) if type(value) in (list, tuple) else type(value) in PLAIN
+
+
+def _is_safetensors(start: bytes) -> bool:
+    return start[4:9] == b"\0\0\0\0{"  # The length of its header as 8 bytes, then the header.
 
 
 def _cause(path: Path, error: Exception) -> str:

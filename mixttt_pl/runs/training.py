@@ -64,6 +64,8 @@ class Training:
     network: Network
     data: SourceData
     start: str | None
+    lost_classifier: bool = False
+    """Whether those weights were for other classes, so that the last layer is new."""
 
     @property
     def architecture(self) -> Architecture:
@@ -133,8 +135,8 @@ def prepare(
     )
     network.layout = None
     if donor is not None:
-        start_from(network, donor.network)
-        return Training(network, data, digest([checkpoint.fingerprint(donor.network), donor.classes]))
+        start = digest([checkpoint.fingerprint(donor.network), donor.classes])
+        return Training(network, data, start, lost_classifier=not start_from(network, donor.network))
     return Training(network, data, checkpoint.fingerprint(network.encoder) if pretrained else None)
 
 
@@ -209,7 +211,7 @@ def _donor(name: str, model: ModelOptions, options: DataOptions, released: bool)
     """The model to start from. The options describe a foreign file, and may not contradict the network of any other."""
     described = not is_pretrained(name) and not checkpoint.is_checkpoint(read_tensors(find_checkpoint(name)))
     own = replace(model, head=None, classes=None) if described else ModelOptions()
-    donor = open_model(name, own, None, lambda: source_classes(options) if described else [], released)
+    donor = open_model(name, own, None, lambda: source_classes(options) if described else [], released, to_train=True)
     if donor.architecture.backbone == TRANSFORMERS:
         raise ValueError("fit trains the built-in, timm and torchvision backbones, and not those of transformers.")
     names = ["backbone", "channels", *(["norm"] if donor.architecture.backbone in DEPTHS else [])]

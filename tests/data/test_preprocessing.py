@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 import pytest
+import timm
 from PIL import Image, ImageOps
 from timm.data import create_transform
 from torchvision.models import get_model_weights
 
+from mixttt_pl.models.architecture import Architecture
+from mixttt_pl.models.build import default_architecture
 from mixttt_pl.preprocessing import Preprocessing, crop_share
 
 RNG = np.random.default_rng(0)
@@ -67,3 +70,18 @@ def test_the_share_of_two_sides_gives_the_larger_back():
 def test_refuses_a_strip_that_would_fill_the_memory():
     with pytest.raises(ValueError, match="over the limit"):
         Preprocessing(224, 224, "shorter")(Image.new("RGB", (50_000, 1)))
+
+
+@pytest.mark.parametrize("size", [(32, 32), (24, 40)])
+@pytest.mark.parametrize("share", [0.875, 1.0])
+def test_padding_equals_timms_border(size, share):
+    mean = [0.2, 0.5, 0.7]
+    theirs = create_transform((3, *size), mean=mean, crop_pct=share, crop_mode="border", normalize=False)
+    ours = Architecture(image_size=list(size), mean=mean, resize="pad", crop_share=share, interpolation="bilinear")
+    for picture in PICTURES:
+        np.testing.assert_array_equal(ours.preprocessing(picture), theirs(picture).permute(1, 2, 0))
+
+
+def test_timms_border_models_are_padded():
+    name = next(name for name in timm.list_pretrained() if timm.get_pretrained_cfg(name).crop_mode == "border")
+    assert default_architecture(f"timm/{name}").resize == "pad"

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
 
+import mixttt_pl
 from mixttt_pl import load
 from mixttt_pl.models.export import write_program, write_weights
 from mixttt_pl.models.opening import open_model
@@ -71,3 +72,46 @@ def test_a_file_that_differs_from_the_model_is_not_written(network):
     with pytest.raises(ValueError, match="did not give the model's logits"):
         write_weights(network, nn.Sequential(network, nn.Softmax(1)), Path("out.pth"))
     assert not list(Path().glob("*out.pth*"))
+
+
+@pytest.mark.parametrize("name", ["static.pt2", pytest.param("static.onnx", marks=pytest.mark.slow)])
+def test_a_program_holds_no_path_of_this_machine(network, name):
+    write_program(network, network.architecture, Path(name))
+    content = Path(name).read_bytes()
+    for folder in (Path.cwd(), Path(torch.__file__).parent, Path(mixttt_pl.__file__).parent):
+        assert str(folder).encode() not in content
+
+
+@pytest.mark.parametrize("name", ["out.pth", "out.pt2"])
+def test_of_two_exports_to_one_name_the_later_is_refused(network, name, monkeypatch):
+    monkeypatch.setattr("mixttt_pl.models.export._check", lambda *_: Path(name).write_text("the other export"))
+    with pytest.raises(ValueError, match="exists already"):
+        if name == "out.pt2":
+            write_program(network, network.architecture, Path(name))
+        else:
+            write_weights(network, network, Path(name))
+    assert Path(name).read_text() == "the other export"
+
+
+ON_A_FULL_DISK = """
+import resource, sys
+from pathlib import Path
+from mixttt_pl import load
+from mixttt_pl.models.export import write_program
+network = load(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+try:
+    write_program(network, network.architecture, Path("out/static.pt2"))
+except OSError as error:
+    sys.exit(str(error))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="It limits the size of files.")
+def test_a_full_disk_is_an_error_and_leaves_no_file(rotation):
+    ended = subprocess.run(
+        [sys.executable, "-c", ON_A_FULL_DISK, rotation], capture_output=True, text=True, check=False
+    )
+    assert ended.returncode == 1 and "Cannot write out/static.pt2" in ended.stderr
+    assert not list(Path("out").iterdir())

@@ -11,13 +11,17 @@ from torch.testing import assert_close
 from mixttt_pl import load
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.export import write_weights
+from mixttt_pl.models.opening import open_model
+from mixttt_pl.models.options import ModelOptions
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (41, 58, 3), np.uint8))
 VIT = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8, "image_size": 16}
 
 
-def saved(processor, kind=None):
-    config = transformers.ViTConfig(**VIT, patch_size=8, id2label={0: "cat", 1: "dog"}, initializer_range=1.0)
+def saved(processor, kind=None, **settings):
+    config = transformers.ViTConfig(
+        **VIT, patch_size=8, id2label={0: "cat", 1: "dog"}, initializer_range=1.0, **settings
+    )
     model = (kind or transformers.ViTForImageClassification)(config).eval()
     model.save_pretrained("folder")
     processor.save_pretrained("folder")
@@ -31,12 +35,18 @@ def saved(processor, kind=None):
         ("ConvNext", {"size": {"shortest_edge": 16}, "image_mean": [0.1, 0.2, 0.3]}),
         ("Bit", {"size": {"shortest_edge": 19}, "crop_size": {"height": 16, "width": 16}}),
         ("MobileViT", {"size": {"shortest_edge": 20}, "crop_size": {"height": 16, "width": 16}}),
+        ("Perceiver", {"size": {"height": 16, "width": 16}, "crop_size": {"height": 20, "width": 20}}),
+        ("PPLCNet", {"resize_short": 20, "crop_size": 16}),
+        ("TextNet", {"size": {"shortest_edge": 17}, "size_divisor": 8, "do_center_crop": True, "crop_size": 16}),
+        ("Bit", {"do_resize": False, "crop_size": {"height": 16, "width": 16}}),
     ],
 )
 def test_a_folder_predicts_as_its_processor_and_model_do(kind, settings):
     processor = getattr(transformers, f"{kind}ImageProcessor")(**settings)
-    model, network = saved(processor), load("folder")
-    pixels = torch.tensor(network.architecture.preprocessing(PICTURE)).permute(2, 0, 1)[None] / 255
+    model = saved(processor)
+    checkpoint.save(load("folder"), Path("ours.ckpt"))
+    network = load("ours.ckpt")
+    pixels = torch.tensor(network.architecture.preprocessing(PICTURE).copy()).permute(2, 0, 1)[None] / 255
     assert_close(network(pixels), model(**processor(PICTURE, return_tensors="pt")).logits, atol=1e-4, rtol=1e-4)
     assert network.architecture.classes == ["cat", "dog"]
 
@@ -66,3 +76,51 @@ def test_refuses_a_model_without_a_classifier():
     saved(transformers.ViTImageProcessor(size={"height": 16, "width": 16}), transformers.ViTModel)
     with pytest.raises(ValueError, match=r"lacks classifier\.bias.*embeddings"):
         load("folder")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "cause"),
+    [
+        ("TextNet", {"size": {"shortest_edge": 32}}, "not bring pictures to one size"),
+        ("ViT", {"do_resize": False}, "not bring pictures to one size"),
+        ("Siglip2", {}, "patches or tokens"),
+    ],
+)
+def test_refuses_a_processor_that_gives_no_pictures_of_one_size(kind, settings, cause):
+    saved(getattr(transformers, f"{kind}ImageProcessor")(**settings))
+    with pytest.raises(ValueError, match=cause):
+        load("folder")
+
+
+def test_a_model_that_takes_pictures_as_they_are_runs_at_a_given_size():
+    processor, picture = transformers.ViTImageProcessor(do_resize=False), PICTURE.resize((16, 16))
+    model, network = saved(processor), open_model("folder", ModelOptions(image_size=16)).network
+    pixels = torch.tensor(network.architecture.preprocessing(picture)).permute(2, 0, 1)[None] / 255
+    assert_close(network(pixels), model(**processor(picture, return_tensors="pt")).logits, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("task", ["multi_label_classification", "regression"])
+def test_refuses_other_tasks(task):
+    saved(transformers.ViTImageProcessor(size={"height": 16, "width": 16}), problem_type=task)
+    with pytest.raises(ValueError, match=f"problem_type of folder is {task}"):
+        load("folder")
+
+
+@pytest.mark.parametrize("with_base", [True, False])
+def test_an_adapter_is_refused_with_the_line_that_merges_it(with_base):
+    if with_base:
+        saved(transformers.ViTImageProcessor(size={"height": 16, "width": 16}))
+    Path("folder").mkdir(exist_ok=True)
+    Path("folder/adapter_config.json").write_text('{"peft_type": "LORA"}')
+    torch.save({"base_model.model.query.lora_A.weight": torch.ones(1, 8)}, "folder/adapter_model.bin")
+    for name in ("folder", "folder/adapter_model.bin"):
+        with pytest.raises(ValueError, match=r"LoRA.*merge_and_unload"):
+            open_model(name, ModelOptions())
+
+
+def test_a_trainers_folder_names_its_checkpoints():
+    for step in (500, 1000):
+        Path(f"out/checkpoint-{step}").mkdir(parents=True)
+        Path(f"out/checkpoint-{step}/config.json").touch()
+    with pytest.raises(ValueError, match=r"Give one of them: out.checkpoint-500, out.checkpoint-1000"):
+        load("out")

@@ -170,9 +170,8 @@ def test_a_lightning_module_gets_its_saved_arguments_and_imports_none(mine):
     assert_close(opened(content, "my_nets.Lit").network(IMAGES), lit(IMAGES)["logits"])
 
 
-def test_warns_of_public_weights_that_give_embeddings(monkeypatch, caplog):
+def test_public_weights_that_give_embeddings_are_refused(monkeypatch):
     monkeypatch.setattr("mixttt_pl.models.pretrained.build", lambda architecture, pretrained: nn.Identity())
     load("timm/vit_base_patch32_clip_224.openai_ft_in1k")
-    assert not caplog.text
-    load("timm/vit_base_patch32_clip_224.openai")
-    assert "embeddings, not classes" in caplog.text
+    with pytest.raises(ValueError, match="embeddings, not classes"):
+        load("timm/vit_base_patch32_clip_224.openai")
