@@ -18,6 +18,7 @@ from mixttt_pl.adaptation.summary import Summary
 from mixttt_pl.differences import differences
 from mixttt_pl.methods import changed, read_method
 from mixttt_pl.models import checkpoint
+from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.sources import Given, source_images
 from mixttt_pl.summaries import summary_for
 
@@ -105,6 +106,7 @@ def adapt(
     summary: Summary | str | Path | None = None,
     seed: int = 0,
     precision: str | None = None,
+    check: bool = True,
     **settings: Any,
 ) -> Adapter:
     """Gives a callable that adapts a copy of `model` to unlabelled images and returns their logits.
@@ -116,8 +118,11 @@ def adapt(
         summary: What `summarise` made of them, or its file. It serves align, auto and `health` in their place.
         seed: Keys the randomness, together with each image's index.
         precision: 32-true, bf16-mixed or 16-mixed. By default the caller's autocast, or else the model's own type.
+        check: First run the model on a sample of the source images, and refuse it if it does not fit them.
         settings: Override the method's, its objective's or its mixup's, such as steps=3, copies=8; a stage's go as
             `**{"filter.strength": 0.5}`.
     """
     method = changed(method if isinstance(method, Method) else read_method(method), settings)
-    return Adapter(model, method, source=source, summary=summary, seed=seed, precision=precision)
+    model = with_batch_hooks(model)
+    images = None if source is None else source_images(source, model, method.pool_size, seed, check)
+    return Adapter(model, method, source=images, summary=summary, seed=seed, precision=precision)

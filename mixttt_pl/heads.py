@@ -12,27 +12,35 @@ from mixttt_pl.adaptation.inputs import check_count
 from mixttt_pl.adaptation.objectives import Contrastive, Rotation
 from mixttt_pl.adaptation.objectives.base import unmixed
 from mixttt_pl.adaptation.pool import Pool
+from mixttt_pl.checking.sample import draw
 from mixttt_pl.models.architecture import Head
+from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.build import pooled_heads
 from mixttt_pl.models.cutting import detach_classifier
 from mixttt_pl.models.network import Network
+from mixttt_pl.sources import check_against
 
 POOL_SIZE, BATCH_SIZE = 4096, 32
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def add_head(model: nn.Module, head: Head, source: Tensor | Dataset, *, steps: int = 200, seed: int = 0) -> Network:
+def add_head(
+    model: nn.Module, head: Head, source: Tensor | Dataset, *, steps: int = 200, seed: int = 0, check: bool = True
+) -> Network:
     """A copy of `model` with a rotation or projection head on the features that its last Linear layer reads.
 
-    The head alone is trained, on unlabelled `source` images, so the copy predicts as `model` does.
+    The head alone is trained, on unlabelled `source` images, so the copy predicts as `model` does. With `check`,
+    a model that does not fit them is refused first.
     """
     if head not in get_args(Head):
         raise ValueError(f"head must be rotation or projection, not {head!r}.")
     check_count("steps", steps)
-    encoder = deepcopy(model).eval()
+    encoder = deepcopy(with_batch_hooks(model)).eval()
     like = next(encoder.parameters())
     pool = Pool(source, POOL_SIZE, seed, like)
+    if check:
+        check_against(encoder, draw(source), order_matters=False)
     classifier = detach_classifier(encoder, pool[:2])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -1,44 +1,51 @@
 """`mixttt_pl.summarise`, and the checks that tie a summary to its model."""
 
 import hashlib
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from mixttt_pl.adaptation.model import PrivateModel
+from mixttt_pl.adaptation.copying import eager_copy
+from mixttt_pl.adaptation.model import PrivateModel, classify
 from mixttt_pl.adaptation.objectives.base import full_precision
-from mixttt_pl.adaptation.pool import Pool
+from mixttt_pl.adaptation.pool import Reader
 from mixttt_pl.adaptation.summary import FORMAT_VERSION, Summary, measure
 from mixttt_pl.differences import differences
 from mixttt_pl.files import check_version
 from mixttt_pl.models.architecture import Architecture
+from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.tensors import read_tensors
 from mixttt_pl.sources import Given, source_images
 
 IMAGES = 2048
+PROBE_CLASSES = 32
+# Logits agree within this share of their variation between the probes, plus TF32's rounding of their size.
+PROBE_TOLERANCE, ROUNDING = 0.01, 2e-3
 
 
 @torch.inference_mode(False)
-def summarise(model: nn.Module, source: Given, *, count: int = IMAGES, seed: int = 0) -> Summary:
+def summarise(model: nn.Module, source: Given, *, count: int = IMAGES, seed: int = 0, check: bool = True) -> Summary:
     """The statistics that `align` and `auto` need of the training images. Its `save` writes one small file.
 
     Args:
         model: Maps N x C x H x W images in [0, 1] to logits.
-        source: Unlabelled training images: a tensor, a Dataset, a DataLoader, or a folder for a model from `load`.
+        source: Training images: a tensor, a Dataset, a DataLoader, or a folder for a model from `load`.
         count: The most images to use.
         seed: Chooses them.
+        check: First run the model on a sample of them, and refuse it if it does not fit.
     """
-    private, images = PrivateModel(model), source_images(source, model, count, seed)
+    model = with_batch_hooks(model)
+    private, images = PrivateModel(model), source_images(source, model, count, seed, check)
     if callable(images) and not isinstance(images, torch.utils.data.Dataset):
         raise ValueError("This model does not say what size it takes: give a Dataset or tensor in place of the folder.")
     with full_precision(private.source_weights):
-        summary = measure(private, Pool(images, count, seed, private.source_weights))  # type: ignore[arg-type]
-    architecture = getattr(model, "architecture", None)
-    return replace(summary, identity=_identity(model), classes=getattr(architecture, "classes", None))
+        summary = measure(private, Reader(images, count, seed, private.source_weights))  # type: ignore[arg-type]
+    identity = _described(model) | _behaviour(model, summary.shape)
+    return replace(summary, identity=identity, classes=getattr(getattr(model, "architecture", None), "classes", None))
 
 
 def read_summary(path: str | Path) -> Summary:
@@ -49,8 +56,8 @@ def read_summary(path: str | Path) -> Summary:
     check_version(content, FORMAT_VERSION, path)
     try:
         return Summary.from_dict(content)
-    except KeyError as error:
-        raise ValueError(f"{path} is damaged: it lacks {error}.") from error
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: it lacks a part ({error}).") from error
 
 
 def summary_for(model: nn.Module, given: Summary | str | Path | None, has_images: bool) -> Summary | None:
@@ -58,30 +65,74 @@ def summary_for(model: nn.Module, given: Summary | str | Path | None, has_images
     if given is None:
         stored = None if has_images else getattr(model, "summary", None)
         summary = Summary.from_dict(stored) if isinstance(stored, dict) and stored.get("kind") == "summary" else None
-        return summary if summary and not _mismatches(summary, model) else None
+        return summary if summary and not mismatches(summary, model) else None
     summary = given if isinstance(given, Summary) else read_summary(given)
-    if faults := _mismatches(summary, model):
+    if faults := mismatches(summary, model):
         raise ValueError(
             f"The summary was made for another model ({'; '.join(faults[:4])}). Summarise the source again."
         )
     return summary
 
 
-def _mismatches(summary: Summary, model: nn.Module) -> list[str]:
-    """What only one side knows, such as a bare module's preprocessing, is not compared."""
-    own = _identity(model)
-    shared = own.keys() & summary.identity.keys()
-    return differences({key: summary.identity[key] for key in shared}, {key: own[key] for key in shared})
+def mismatches(summary: Summary, model: nn.Module) -> list[str]:
+    """Why a summary is not this model's. What only one side knows, such as a bare module's resizing, is not compared.
+
+    A model is known by what it computes, so that it does not matter how it is wrapped or where it normalises. A summary
+    without probes knows it only by a hash of its weights.
+    """
+    stored, own = summary.identity, _described(model)
+    own |= {} if "probes" in stored else {"weights": _weights_digest(model)}
+    shared = own.keys() & stored.keys()
+    faults = differences({key: stored[key] for key in shared}, {key: own[key] for key in shared})
+    if faults or "probes" not in stored:
+        return faults
+    try:
+        own = _behaviour(model, summary.shape)
+    except (RuntimeError, AssertionError):
+        return [f"this one cannot take its {tuple(summary.shape)} images"]
+    if faults := differences(*({key: side[key] for key in ("outputs", "norm_layers")} for side in (stored, own))):
+        return faults
+    before, now = torch.tensor(stored["probes"]), torch.tensor(own["probes"])
+    tolerance = PROBE_TOLERANCE * before.std(0).mean() + ROUNDING * before.abs().mean()
+    return [] if (now - before).abs().mean() <= tolerance else ["its logits differ: other weights or normalisation"]
 
 
-def _identity(model: nn.Module) -> dict[str, Any]:
+def _described(model: nn.Module) -> dict[str, Any]:
+    architecture = getattr(model, "architecture", None)
+    if not isinstance(architecture, Architecture) or architecture.image_size is None:
+        return {}
+    inputs = {"preprocessing": architecture.preprocessing.describe(), "bgr": architecture.bgr}
+    return {"class_subset": architecture.subset, **inputs}
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def _behaviour(model: nn.Module, shape: list[int]) -> dict[str, Any]:
+    """In float32: the logits of a few drawn images, and the norm layers that ran, which a summary knows by number."""
+    private, ran = PrivateModel(eager_copy(model).float()), set()
+    for norm in private.norms:
+        norm.layer.register_forward_pre_hook(lambda *_, key=norm.key: ran.add(int(key)))
+    with full_precision(private.source_weights), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # For a model that keeps its dropout on.
+        probes = _probes(*shape).to(private.device)
+        private.inspect(probes)
+        logits = torch.cat([private.run(classify, probe[None]) for probe in probes])
+    centred = (logits - logits.mean(1, keepdim=True))[:, :PROBE_CLASSES]
+    return {"outputs": logits.shape[1], "norm_layers": sorted(ran), "probes": centred.tolist()}
+
+
+def _probes(channels: int, height: int, width: int) -> Tensor:
+    """Four images of crossing waves, from dark and coarse to bright and fine."""
+    rows, columns = torch.linspace(0, 1, height)[:, None], torch.linspace(0, 1, width)
+    phase, number = torch.arange(channels)[:, None, None], torch.arange(1, 5)[:, None, None, None]
+    waves = (5 * number * rows + 2 * phase).sin() * (3 * number**2 * columns + 4 * rows + phase).cos()
+    return (0.2 * number + 0.4 * waves).clamp(0, 1)
+
+
+def _weights_digest(model: nn.Module) -> str:
     """The weights go by their values in float32, so that wrapping, moving or widening the model changes nothing."""
     digest = hashlib.sha256()
     for value in chain(model.parameters(), model.buffers()):
         if value.is_floating_point():
             digest.update(value.detach().to("cpu", torch.float32).contiguous().numpy().tobytes())
-    architecture = getattr(model, "architecture", None)
-    if not isinstance(architecture, Architecture) or architecture.image_size is None:
-        return {"weights": digest.hexdigest()}
-    inputs = {"preprocessing": asdict(architecture.preprocessing), "bgr": architecture.bgr}
-    return {"weights": digest.hexdigest(), "class_subset": architecture.subset, **inputs}
+    return digest.hexdigest()

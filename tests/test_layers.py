@@ -13,6 +13,7 @@ LAYERS = [
     "adaptation",
     "models",
     "data",
+    "checking",
     "adapter heads methods sources summaries",
     "modules",
     "runs",

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from mixttt_pl.adaptation.copying import PassThrough, eager_copy, is_scripted
 from mixttt_pl.adaptation.norms import Correction, Normalisation, NormLayer, Statistics, is_batch_norm
 from mixttt_pl.adaptation.objectives.base import precise
-from mixttt_pl.adaptation.outputs import Output, logits_key, logits_of
+from mixttt_pl.adaptation.outputs import Output, WatchProbabilities, logits_key, logits_of
 from mixttt_pl.adaptation.precision import region
 
 Buffers = dict[str, Tensor]
@@ -66,6 +66,7 @@ class PrivateModel:
         self._slots = _slots(layers)
         self._linears = [layer for layer in layers.values() if isinstance(layer, nn.Linear)]
         self.logits_key: Any = None
+        self._probabilities: list[Tensor] = []
         self._linear_inputs: list[Tensor] | None = None
         self._activation_bytes: dict[torch.Size, int] = {}
         self._install_hooks()
@@ -109,7 +110,7 @@ class PrivateModel:
                 if isinstance(output, Tensor):
                     outputs[output.data_ptr()] = output
 
-            with ExitStack() as hooks, torch.no_grad():
+            with ExitStack() as hooks, torch.no_grad(), WatchProbabilities(self._probabilities):
                 for layer in self.module.modules():
                     if not is_scripted(layer):
                         hooks.enter_context(layer.register_forward_hook(note))
@@ -202,7 +203,7 @@ class PrivateModel:
 
     def _read_logits(self, _: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> Tensor:
         if not self.classes:
-            self.logits_key = logits_key(output, self._linear_inputs or [])
+            self.logits_key = logits_key(output, self._linear_inputs or [], self._probabilities)
         return logits_of(output, self.logits_key, len(inputs[0]))
 
 

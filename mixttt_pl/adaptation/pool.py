@@ -1,6 +1,8 @@
-"""The unlabelled source images that test images are mixed with."""
+"""The unlabelled source images: read as they are needed, or kept for test images to be mixed with."""
 
+import hashlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,41 +14,78 @@ from mixttt_pl.adaptation.inputs import check_images, check_memory
 MAX_POOL_BYTES = 4 * 2**30
 
 
-class Pool:
-    """Source images, kept as uint8 on the device and turned to floats a batch at a time."""
+class Reader:
+    """Up to `size` of the source images, chosen by the seed. It holds none, and reads them again for each pass."""
 
     def __init__(self, source: Tensor | Dataset, size: int, seed: int, like: Tensor) -> None:
-        if not isinstance(source, Tensor | Dataset):
-            raise TypeError(f"source must be a tensor or a Dataset, not {type(source).__name__}.")
-        if isinstance(source, Tensor) and source.ndim != 4:
-            raise ValueError(f"source must be N x C x H x W, not {tuple(source.shape)}.")
-        chosen = choose(len(source), size, seed)  # type: ignore[arg-type]
-        if not chosen:
+        check_source_type(source)
+        self._source, self._chosen = source, choose(len(source), size, seed)  # type: ignore[arg-type]
+        if not self._chosen:
             raise ValueError("source holds no images.")
-        first = _as_bytes(source[chosen[0]])
-        check_pool_size(len(chosen), first.numel())
-        self.images = torch.empty(len(chosen), *first.shape, dtype=torch.uint8)
-        for row, index in enumerate(chosen):
-            image = _as_bytes(source[index])
-            if image.shape != first.shape:
-                raise ValueError(f"Source images differ in shape: {tuple(first.shape)} and {tuple(image.shape)}.")
-            self.images[row] = image
-        self.images = self.images.to(like.device)
-        self.dtype = torch.promote_types(like.dtype, torch.float32)
+        self.shape = as_bytes(source[self._chosen[0]]).shape
+        self.device, self.dtype = like.device, torch.promote_types(like.dtype, torch.float32)
 
     def __len__(self) -> int:
-        return len(self.images)
+        return len(self._chosen)
 
-    def __getitem__(self, rows: Tensor | slice) -> Tensor:
-        return self.images[rows].to(self.dtype) / 255
+    def __getitem__(self, rows: Any) -> Tensor:
+        """N x C x H x W floats in [0, 1], for a slice."""
+        return self._bytes(rows).to(self.device).to(self.dtype) / 255
 
     def batches(self, size: int = 64) -> Iterator[Tensor]:
         return (self[start : start + size] for start in range(0, len(self), size))
 
     def check_fits(self, images: Tensor) -> None:
-        if images.shape[1:] != self.images.shape[1:]:
-            own, given = tuple(self.images.shape[1:]), tuple(images.shape[1:])
+        if images.shape[1:] != self.shape:
+            own, given = tuple(self.shape), tuple(images.shape[1:])
             raise ValueError(f"The source images are {own} and the test images {given}: give them one shape.")
+
+    def digest(self) -> str:
+        """A SHA-256 of the images' bytes."""
+        digest = hashlib.sha256()
+        for row in range(len(self)):
+            digest.update(self._bytes(slice(row, row + 1)).cpu().contiguous().numpy().data)
+        return digest.hexdigest()
+
+    def _bytes(self, rows: Any) -> Tensor:
+        indices = self._chosen[rows]
+        images = torch.empty(len(indices), *self.shape, dtype=torch.uint8)
+        for row, index in enumerate(indices):
+            image = as_bytes(self._source[index])
+            check_same_shape(self.shape, image.shape)
+            images[row] = image
+        return images
+
+
+class Pool(Reader):
+    """Source images, kept as uint8 on the device. A slice or a tensor of rows gives them as floats."""
+
+    def __init__(self, source: Tensor | Dataset, size: int, seed: int, like: Tensor) -> None:
+        super().__init__(source, size, seed, like)
+        check_pool_size(len(self), self.shape.numel())
+        self.images = super()._bytes(slice(None)).to(self.device)
+        del self._source
+
+    def _bytes(self, rows: Any) -> Tensor:
+        return self.images[rows]
+
+
+def stacked(images: list[Tensor]) -> Tensor:
+    for image in images:
+        check_same_shape(images[0].shape, image.shape)
+    return torch.stack([image.cpu() for image in images])
+
+
+def check_same_shape(first: torch.Size, other: torch.Size) -> None:
+    if first != other:
+        raise ValueError(f"Source images differ in shape: {tuple(first)} and {tuple(other)}.")
+
+
+def check_source_type(source: object) -> None:
+    if not isinstance(source, Tensor | Dataset):
+        raise TypeError(f"source must be a tensor or a Dataset, not {type(source).__name__}.")
+    if isinstance(source, Tensor) and source.ndim != 4:
+        raise ValueError(f"source must be N x C x H x W, not {tuple(source.shape)}.")
 
 
 def choose(available: int, size: int, seed: int) -> list[int]:
@@ -58,7 +97,7 @@ def check_pool_size(count: int, values_each: int) -> None:
     check_memory(count * values_each, MAX_POOL_BYTES, f"A pool of {count} images", "Lower pool_size.")
 
 
-def _as_bytes(item: object) -> Tensor:
+def as_bytes(item: object) -> Tensor:
     image = item[0] if isinstance(item, tuple | list) else item
     if not isinstance(image, Tensor):
         raise TypeError(f"A source Dataset must give C x H x W tensors, not {type(image).__name__}: add ToTensor().")

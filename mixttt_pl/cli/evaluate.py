@@ -17,7 +17,7 @@ from mixttt_pl.runs.request import Request, is_stage, with_stage_settings
 from mixttt_pl.runs.run import RESULTS
 from mixttt_pl.text import printable
 
-PASSED_ON = ("data", "model", "module", "datamodule", "health", "diagnose", "save_adapted", "continue_from")
+PASSED_ON = ("data", "model", "module", "datamodule", "check", "health", "diagnose", "save_adapted", "continue_from")
 TROUBLES = {
     "unreadable_count": "unreadable images were left out",
     "skipped_updates": "updates were not finite, and were skipped",
@@ -67,7 +67,7 @@ class Evaluate(Command):
 
     def _say(self, line: str) -> None:
         if not self.quiet:
-            print(printable(line), flush=True)
+            print(*map(printable, line.splitlines()), sep="\n", flush=True)
 
 
 def main(args: list[str]) -> None:

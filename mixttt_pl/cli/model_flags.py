@@ -28,6 +28,8 @@ CLASS = ClassPath | dict[str, Any] | None
 def add_model_arguments(parser: ArgumentParser) -> None:
     parser.add_class_arguments(ModelOptions, "model")
     add_module_argument(parser)
+    summary = "First run the model on a sample of its source images, and refuse it if it does not fit them."
+    parser.add_argument("--check", type=bool, default=True, help=summary)
     summary = "A LightningDataModule in place of --data.images, as my_file.MyData. Init arguments: --datamodule.NAME."
     parser.add_argument("--datamodule", type=CLASS, metavar="CLASS", help=summary)
 

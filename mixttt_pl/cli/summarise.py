@@ -7,12 +7,14 @@ from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment
 
 from mixttt_pl.adaptation.inputs import check_count
+from mixttt_pl.adaptation.summary import Summary
 from mixttt_pl.cli.arguments import resolve_configs
 from mixttt_pl.cli.lightning import Parser, lightning_for_people
 from mixttt_pl.cli.model_flags import add_model_arguments
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.files import replacing
 from mixttt_pl.runs.inputs import Inputs
-from mixttt_pl.summaries import IMAGES, read_summary, summarise
+from mixttt_pl.summaries import IMAGES, mismatches, read_summary, summarise
 from mixttt_pl.text import printable
 
 
@@ -23,26 +25,41 @@ def main(args: list[str]) -> None:
     out, data = Path(options.out).expanduser(), options.data
     count = data.limit or IMAGES
     check_count("--seed_everything", options.seed_everything, 0)
-    if out.exists():
-        try:
-            read_summary(out)
-        except (ValueError, OSError) as error:
-            raise ValueError(f"{out} exists, and is no summary. Choose another --out.") from error
+    earlier = _earlier_summary(out)
     if data.class_subset and data.source and not (data.images or options.datamodule):
         raise ValueError("A summary for --data.class_subset needs the test images too: give --data.images.")
     # Inputs takes a built-in data set where no folder of test images is named.
     data = replace(data, images=None if options.datamodule else data.images or data.source, summary=None)
     labelled = data.class_subset is True
     inputs = Inputs(
-        options.ckpt_path, data, False, options.model, options.module, options.datamodule, labelled=labelled
+        options.ckpt_path,
+        data,
+        False,
+        options.model,
+        options.module,
+        options.datamodule,
+        labelled=labelled,
+        check=options.check,
     )
+    if earlier and (faults := mismatches(earlier, inputs.network)):
+        raise ValueError(f"{out} holds the summary of another model ({faults[0]}). Choose another --out.")
     print(printable(inputs.describe()))
-    images, _ = inputs.source_images(count, options.seed_everything)
     with lightning_for_people():
         device = Fabric(accelerator=options.trainer.accelerator, devices=1, plugins=LightningEnvironment()).device
-    summary = summarise(inputs.network.to(device), images, count=count)
-    replace(summary, classes=inputs.all_classes).save(out)
+    if line := inputs.check(device):
+        print(printable(line))
+    images = inputs.source_dataset(count, options.seed_everything)
+    summary = summarise(inputs.network.to(device), images, count=count, check=False)
+    with replacing(out, overwrite=earlier is not None) as scratch:  # Another may have been written meanwhile.
+        replace(summary, classes=inputs.all_classes).save(scratch)
     print(printable(f"Wrote {out}, from {len(images)} images. Give it as --data.summary in place of --data.source."))
+
+
+def _earlier_summary(out: Path) -> Summary | None:
+    try:
+        return read_summary(out) if out.exists() else None
+    except (ValueError, OSError) as error:
+        raise ValueError(f"{out} exists, and is no summary. Choose another --out.") from error
 
 
 def _parser() -> Parser:

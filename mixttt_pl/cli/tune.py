@@ -16,7 +16,7 @@ from mixttt_pl.runs.search import Trial
 from mixttt_pl.runs.tune import TUNED, summary, tune
 from mixttt_pl.text import printable
 
-PASSED_ON = ("ckpt_path", "method", "data", "model", "module", "datamodule", "seed_everything")
+PASSED_ON = ("ckpt_path", "method", "data", "model", "module", "datamodule", "check", "seed_everything")
 # The data options that a test needs as the search had them.
 KEPT_DATA = ("dataset", "root", "source", "summary", "holdout", "pixel_range", "class_subset")
 
@@ -30,7 +30,7 @@ def main(args: list[str]) -> None:
     request = Request(trainer=vars(options.trainer), **{name: options[name] for name in PASSED_ON})
     out = Path(options.out or new_folder("runs", "_".join(["tuned", *names]))).expanduser()
     with lightning_for_people():
-        trials = tune(request, out, options.search, options.minutes, options.trials, _print_trial)
+        trials = tune(request, out, options.search, options.minutes, options.trials, _print_trial, _say)
     print(f"{summary(trials)}\nTest it with:\n{_test_command(request, out)}")
 
 
@@ -52,8 +52,12 @@ def _parser() -> Parser:
     return parser
 
 
+def _say(line: str) -> None:
+    print(printable(line), flush=True)
+
+
 def _print_trial(trial: Trial) -> None:
-    print(printable(f"{trial.error:6.2f}% in {trial.seconds:.0f} s with {trial.settings}"), flush=True)
+    _say(f"{trial.error:6.2f}% in {trial.seconds:.0f} s with {trial.settings}")
 
 
 def _test_command(request: Request, out: Path) -> str:
@@ -61,10 +65,12 @@ def _test_command(request: Request, out: Path) -> str:
     flags |= {f"model.{name}": value for name, value in asdict(request.model).items()}
     data, default = asdict(request.data), asdict(ShiftOptions())
     flags |= {f"data.{name}": data[name] for name in KEPT_DATA if data[name] != default[name]}
-    if request.data.source and not request.datamodule:
+    if (request.data.source or request.data.images) and not request.datamodule:
         flags["data.images"] = "TEST_FOLDER"
     if request.trainer["precision"] != "32-true":
         flags["trainer.precision"] = request.trainer["precision"]
+    if not request.check:
+        flags["check"] = False
     given = {name: value if isinstance(value, str) else json.dumps(value) for name, value in flags.items()}
     words = [word for name, value in given.items() if flags[name] is not None for word in (f"--{name}", value)]
     return command_line("test", "-c", out / TUNED, *words)

@@ -1,25 +1,28 @@
 """Any LightningDataModule as shifts and source images."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
+from torch.utils.data import TensorDataset
 
 from mixttt_pl.adaptation.inputs import RANGE_SLACK
 from mixttt_pl.data.corruptions.names import CLEAN, checked
 from mixttt_pl.data.given import gathered
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.loaders import (
+    Batch,
     LoadedImages,
     Normalisation,
+    class_names,
+    comes_by_class,
     denormalised,
     find_normalisation,
+    first_images,
     fixed_draws,
     sampled,
     split_batch,
@@ -27,6 +30,7 @@ from mixttt_pl.data.loaders import (
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.schedule import Shift
 from mixttt_pl.data.shifts import domain_shifts, shifts_of
+from mixttt_pl.models.batch_hooks import stand_in_trainer
 
 # Each stage's loaders: the first that the data module defines. Tuning never falls back on the test images.
 HOOKS = {
@@ -35,7 +39,6 @@ HOOKS = {
     "predict": {"predict_dataloader": "predict", "test_dataloader": "test"},
 }
 FLAGS = "--model.mean and --model.std, or as the data module's attributes `mean` and `std`"
-log = logging.getLogger(__name__)
 
 
 class ModuleData:
@@ -69,14 +72,18 @@ class ModuleData:
             loaders = self._loaders(options.shift_names)
         first = next(iter(loaders.values()))
         stated = (mean, std) if mean and std else None
-        self._normalisation = stated or find_normalisation(*loaders.values(), module)
-        # A loader keeps its order, so it need not be read past the limit unless that order is to change.
-        self._reorders = bool(options.shuffle or options.class_order or options.stream in ("sorted", "mixed"))
-        limit = None if self._reorders or options.class_subset is True else options.limit
-        self._images = {}
+        self._normalisation = stated
+        reorders = options.shuffle or options.class_order or options.stream in ("sorted", "mixed")
+        # Otherwise a loader keeps its order, and need not be read past the limit.
+        whole = reorders or options.class_subset is True or options.is_imbalanced
+        self._images: dict[str, LoadedImages] = {}
         for number, (name, loader) in enumerate(loaders.items()):
             with fixed_draws():
-                self._images[name] = LoadedImages(self._batches(loader, self._normalisation, number), limit)
+                start, batches = first_images(self._batches(loader, number))
+                if not number:
+                    self._normalisation = stated or find_normalisation(start, *loaders.values(), module)
+                pixels = ((denormalised(images, self._normalisation), labels) for images, labels in batches)
+                self._images[name] = LoadedImages(pixels, None if whole else options.limit)
         shapes = {tuple(images[0][0].shape) for images in self._images.values()}
         if len(shapes) > 1:
             raise ValueError(f"The data module's loaders give images of several shapes: {sorted(shapes)}.")
@@ -84,7 +91,7 @@ class ModuleData:
         self.pixels_known = True
         mean, std = self._scale()
         self.mean, self.std = (np.broadcast_to(values, self.shape[0]).tolist() for values in (mean, std))
-        self.classes = _class_names(module, first)
+        self.classes = class_names(module, first)
         own_size = getattr(first, "batch_size", None) if options.batch_size == ShiftOptions.batch_size else None
         self.options = replace(options, batch_size=own_size or options.batch_size)
 
@@ -109,10 +116,8 @@ class ModuleData:
                 )
             if not valid.all():
                 images.labels = np.full(len(images), UNLABELLED)
-            grouped = bool(valid.all() and (np.diff(images.labels) >= 0).all())
-            images.sorted_by_class = grouped and self._reorders  # Then the limit draws from every class.
-            if grouped and not self._reorders:
-                log.warning("The loader %r gives one class after another. --data.shuffle true reorders it.", name)
+            # Such an order would give the labels away, so it is shuffled as class folders are.
+            images.sorted_by_class = comes_by_class(images.labels)
         if list(self._images) != [CLEAN]:
             return domain_shifts(self._images, self.options, seed)
         if set(self.options.shift_names) - {CLEAN}:
@@ -126,31 +131,26 @@ class ModuleData:
                 "This method needs source images: give the data module a train_dataloader, or --data.source."
             )
         self.require_pixels("A method with source images")
+        return self.training_images(count, seed).tensors[0], []
+
+    def training_images(self, count: int, seed: int) -> TensorDataset:
+        """Up to `count` uint8 images on the scale of the shifts' images, and their labels."""
         with fixed_draws():
             self._set_up("fit")
             loader = next(iter(_named(self.module.train_dataloader()).values()))
-            normalisation = find_normalisation(loader) or self._normalisation
-            batches = self._batches(sampled(loader, count, seed), normalisation, 0)
-            images = gathered((pixels for pixels, _ in batches), count, clip=normalisation is not None)
-        if images.shape[1:] != self.shape:
-            raise ValueError(f"The training images are {tuple(images.shape[1:])}, and the others {self.shape}.")
-        return images, []
+            start, batches = first_images(self._batches(sampled(loader, count, seed), 0))
+            normalisation = find_normalisation(start, loader) or self._normalisation
+            images = gathered(batches, count, seed, normalisation if self.pixels_known else (self.mean, self.std))
+        if (shape := images.tensors[0].shape[1:]) != self.shape:
+            raise ValueError(f"The training images are {tuple(shape)}, and the others {self.shape}.")
+        return images
 
     def _loaders(self, asked: list[str]) -> dict[str, Any]:
         hook = next((hook for hook in HOOKS[self.stage] if is_overridden(hook, self.module)), None)
         if hook is None:
             raise ValueError(f"{type(self.module).__name__} has no {' or '.join(HOOKS[self.stage])}.")
         # Data modules ask their Trainer about the stage and the devices. Here every process reads all the images.
-        self.module.trainer = SimpleNamespace(
-            **dict.fromkeys(("training", "sanity_checking"), False),
-            **{
-                "validating": self.stage == "validate",
-                "testing": self.stage == "test",
-                "predicting": self.stage == "predict",
-            },
-            **{"world_size": 1, "num_devices": 1, "global_rank": 0, "local_rank": 0, "current_epoch": 0},
-            is_global_zero=True,
-        )
+        self.module.trainer = stand_in_trainer(self.stage)
         self.module.prepare_data()
         self._set_up(HOOKS[self.stage][hook])
         loaders = _named(getattr(self.module, hook)())
@@ -165,14 +165,12 @@ class ModuleData:
             with fixed_draws():
                 self.module.setup(name)
 
-    def _batches(
-        self, loader: Any, normalisation: Normalisation | None, number: int
-    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+    def _batches(self, loader: Any, number: int) -> Iterator[Batch]:
         for batch in loader:
             batch = self.module.on_after_batch_transfer(self.module.on_before_batch_transfer(batch, number), number)
             images, labels = split_batch(batch)
             self._gives_bytes = images.dtype == torch.uint8
-            yield denormalised(images, normalisation), labels
+            yield images, labels
 
     def _scale(self) -> Normalisation:
         """Where the normalisation is unknown, the span of the values stands in for it, which suits methods that never
@@ -199,11 +197,3 @@ def _named(loaders: Any) -> dict[str, Any]:
     if not isinstance(loaders, list | tuple):
         return {CLEAN: loaders}
     return {CLEAN: loaders[0]} if len(loaders) == 1 else {f"loader_{n}": loader for n, loader in enumerate(loaders)}
-
-
-def _class_names(module: Any, loader: Any) -> list[str] | None:
-    dataset = getattr(loader, "dataset", None)
-    for holder in (module, dataset, getattr(dataset, "dataset", None)):
-        if isinstance(names := getattr(holder, "classes", None), list | tuple):
-            return list(map(str, names))
-    return None

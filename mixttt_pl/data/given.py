@@ -1,57 +1,93 @@
 """What Python callers give as `source=`, beyond a tensor or a Dataset."""
 
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import TensorDataset
 
 from mixttt_pl.adaptation.inputs import check_images
-from mixttt_pl.adaptation.pool import check_pool_size, choose
+from mixttt_pl.adaptation.pool import check_same_shape, choose
 from mixttt_pl.data.folder import FolderImages
-from mixttt_pl.data.images import Images, Selection, readable
-from mixttt_pl.data.loaders import Normalisation, denormalised, find_normalisation, fixed_draws, sampled, split_batch
+from mixttt_pl.data.images import UNLABELLED, Images, Selection, readable
+from mixttt_pl.data.loaders import (
+    Batch,
+    Normalisation,
+    are_pixels,
+    denormalised,
+    find_normalisation,
+    first_images,
+    fixed_draws,
+    sampled,
+    split_batch,
+)
+from mixttt_pl.data.splits import training_folder
 from mixttt_pl.preprocessing import Preprocessing
+
+MOST_READ = 100_000
+"""Of a source that cannot be indexed, which may have no end."""
 
 
 def folder_source(path: str | PathLike[str], size: Preprocessing | Sequence[int], count: int, seed: int) -> Images:
     """A Dataset of up to `count` readable uint8 images below a folder. `size` may be channels, height and width."""
     if not isinstance(size, Preprocessing):
         size = Preprocessing(size[1], size[2], channels=size[0])
-    folder = FolderImages(Path(path).expanduser(), size)
+    folder = FolderImages(training_folder(Path(path).expanduser()), size)
     images, problems = readable(Selection(folder, choose(len(folder), count, seed)))
     if not len(images):
         raise ValueError(f"No source image can be read: {problems[0]}")
     return images
 
 
-def loader_source(loader: Any, count: int, seed: int, normalisation: Normalisation | None = None) -> Tensor:
-    """Up to `count` of a DataLoader's images as N x C x H x W uint8, with its normalisation undone."""
-    normalisation = normalisation or find_normalisation(loader)
+def loader_source(loader: Any, count: int, seed: int) -> Tensor:
+    """The images of `labelled_source`, as N x C x H x W uint8."""
+    return labelled_source(loader, count, seed).tensors[0]
+
+
+def labelled_source(loader: Any, count: int, seed: int, normalisation: Normalisation | None = None) -> TensorDataset:
+    """Up to `count` of a DataLoader's images as uint8, with its normalisation undone, and their labels.
+
+    Args:
+        normalisation: Assumed for images outside [0, 1], if the loader does not show its own.
+    """
     with fixed_draws():
+        first, batches = first_images(map(split_batch, sampled(loader, count, seed)))
         return gathered(
-            (denormalised(split_batch(batch)[0], normalisation) for batch in sampled(loader, count, seed)),
-            count,
-            normalisation is not None,
+            batches, count, seed, find_normalisation(first, loader) or (None if are_pixels(first) else normalisation)
         )
 
 
-def gathered(batches: Iterable[Tensor], count: int, clip: bool) -> Tensor:
-    """The first `count` images of batches in [0, 1], as bytes. With `clip` they may overshoot, as erased ones do."""
-    parts: list[Tensor] = []
-    for pixels in batches:
-        if not clip:
+def gathered(batches: Iterable[Batch], count: int, seed: int, normalisation: Normalisation | None) -> TensorDataset:
+    """An even sample of `count` images from all the batches, as bytes in a temporary file, and their labels.
+
+    With a `normalisation` undone they may overshoot [0, 1], as erased ones do.
+    """
+    rng, shape = np.random.default_rng(seed), None
+    labels: list[int] = []
+    with tempfile.TemporaryFile() as file:
+        for seen, (image, label) in enumerate(islice(_as_bytes(batches, normalisation), max(count, MOST_READ))):
+            check_same_shape(shape := shape or image.shape, image.shape)
+            place = seen if seen < count else int(rng.integers(seen + 1))  # Reservoir sampling.
+            if place < count:
+                file.seek(place * image.numel())
+                file.write(image.contiguous().numpy().data)
+                labels[place : place + 1] = [label]
+        assert shape is not None
+        file.flush()
+        images = torch.from_numpy(np.memmap(file, np.uint8, "r+", shape=(len(labels), *shape)))
+    return TensorDataset(images, torch.tensor(labels))
+
+
+def _as_bytes(batches: Iterable[Batch], normalisation: Normalisation | None) -> Iterator[tuple[Tensor, int]]:
+    for images, labels in batches:
+        pixels = denormalised(images, normalisation)
+        if normalisation is None:
             check_images(pixels, name="source images")
-        if parts and pixels.shape[1:] != parts[0].shape[1:]:
-            raise ValueError(
-                f"Source images differ in shape: {tuple(parts[0].shape[1:])} and {tuple(pixels.shape[1:])}."
-            )
-        parts.append((pixels * 255).round().clamp(0, 255).byte())
-        check_pool_size(total := sum(map(len, parts)), pixels[0].numel())
-        if total >= count:
-            break
-    if not parts:
-        raise ValueError("The source loader gives no images.")
-    return torch.cat(parts)[:count]
+        numbers = [UNLABELLED] * len(pixels) if labels is None else labels.tolist()
+        yield from zip((pixels * 255).round().clamp(0, 255).byte(), numbers, strict=True)

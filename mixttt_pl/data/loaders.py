@@ -4,27 +4,31 @@ import hashlib
 import random
 import tempfile
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, Subset
 
+from mixttt_pl.adaptation.inputs import RANGE_SLACK
 from mixttt_pl.adaptation.pool import choose
+from mixttt_pl.data.choice import is_sorted_by_class
 from mixttt_pl.data.images import UNLABELLED, Images
+from mixttt_pl.models.batch_hooks import IMAGE_KEYS, LABEL_KEYS
 
 Normalisation = tuple[list[float], list[float]]
-IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
-LABEL_KEYS = ("label", "labels", "target", "targets", "y", "class")
+Batch = tuple[Tensor, Tensor | None]
+IMAGES_FOR_SCALE = 32
 # Where data sets, loaders and pipelines keep one another.
 HOLDERS = ("dataset", "datasets", "subset", "transform", "transforms")
 
 
-def split_batch(batch: Any) -> tuple[Tensor, Tensor | None]:
+def split_batch(batch: Any) -> Batch:
     """The N x C x H x W images and the N labels, if any, of a tensor, a tuple or a dictionary."""
     if isinstance(batch, Mapping):
         images, labels = (next((batch[k] for k in keys if k in batch), None) for keys in (IMAGE_KEYS, LABEL_KEYS))
@@ -46,8 +50,55 @@ def split_batch(batch: Any) -> tuple[Tensor, Tensor | None]:
     return images, labels[:, 0].long() if labels.shape[1] == 1 and (labels == labels.long()).all() else None
 
 
-def find_normalisation(*holders: Any) -> Normalisation | None:
-    """The `mean` and `std` of a Normalize in the transforms, or else those of a data set or data module itself."""
+def find_normalisation(images: Tensor, *holders: Any) -> Normalisation | None:
+    """How a loader normalised these `images`: by a Normalize in the transforms, or else by `mean` and `std` attributes.
+
+    A data set or data module may have such attributes without using them, so they count only for images outside [0, 1].
+    """
+    if images.dtype == torch.uint8:
+        return None
+    found = [(holder, values) for holder in _reachable(holders) if (values := normalisation_of(holder))]
+    applied = [values for holder, values in found if callable(holder)]
+    return next(iter(applied or ([] if are_pixels(images) else [values for _, values in found])), None)
+
+
+def normalisation_of(holder: Any) -> Normalisation | None:
+    """Its own attributes `mean` and `std`, if they are numbers."""
+    try:
+        mean, std = (torch.as_tensor(getattr(holder, name), dtype=torch.float64) for name in ("mean", "std"))
+    except (AttributeError, TypeError, ValueError):
+        return None
+    return mean.flatten().tolist(), std.flatten().tolist()
+
+
+def are_pixels(images: Tensor) -> bool:
+    """Whether floats lie in [0, 1]. NaN passes, for the Loop to refuse by name."""
+    return not bool(((images < -RANGE_SLACK) | (images > 1 + RANGE_SLACK)).any())
+
+
+def class_names(*holders: Any) -> list[str] | None:
+    """The first attribute `classes` of a data module, a loader or a data set."""
+    names = (getattr(holder, "classes", None) for holder in holders)
+    if found := next((list(map(str, listed)) for listed in names if isinstance(listed, list | tuple)), None):
+        return found
+    inside = [holder.dataset for holder in holders if isinstance(holder, DataLoader | Subset)]
+    return class_names(*inside) if inside else None
+
+
+def first_images(batches: Iterable[Batch]) -> tuple[Tensor, Iterator[Batch]]:
+    """The extremes of the first few dozen images, to tell their scale by; and all the batches, none read twice."""
+    rest, first = iter(batches), []
+    for batch in rest:
+        first.append(batch)
+        if sum(len(images) for images, _ in first) >= IMAGES_FOR_SCALE:
+            break
+    if not first:
+        raise ValueError("The loader gives no images.")
+    return torch.cat([torch.stack(images.aminmax()) for images, _ in first]), chain(first, rest)
+
+
+def _reachable(holders: Iterable[Any]) -> Iterator[Any]:
+    """These, each after all that it holds."""
     for holder in holders:
         if isinstance(holder, Mapping):
             inside = list(holder.values())
@@ -56,14 +107,8 @@ def find_normalisation(*holders: Any) -> Normalisation | None:
         else:
             inside = [getattr(holder, name, None) for name in HOLDERS]
             inside += holder.children() if isinstance(holder, torch.nn.Module) else []
-        if found := find_normalisation(*(item for item in inside if item is not None)):
-            return found
-        mean, std = getattr(holder, "mean", None), getattr(holder, "std", None)
-        if not (mean is None or std is None or callable(mean) or callable(std)):
-            return torch.as_tensor(mean, dtype=torch.float64).flatten().tolist(), torch.as_tensor(
-                std, dtype=torch.float64
-            ).flatten().tolist()
-    return None
+        yield from _reachable(item for item in inside if item is not None)
+        yield holder
 
 
 def denormalised(images: Tensor, normalisation: Normalisation | None) -> Tensor:
@@ -78,12 +123,35 @@ def denormalised(images: Tensor, normalisation: Normalisation | None) -> Tensor:
 
 def sampled(loader: Any, count: int, seed: int) -> Any:
     """A loader of `count` of its images, chosen by the seed. One that cannot be indexed comes back as it is."""
-    if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset) or not loader.batch_sampler:
+    if not is_indexed(loader):
         return loader
     indices = sorted({int(index) for batch in loader.batch_sampler for index in batch})
-    chosen = [indices[row] for row in choose(len(indices), count, seed)]
+    return over(loader, [indices[row] for row in choose(len(indices), count, seed)])
+
+
+def is_indexed(loader: Any) -> bool:
+    return (
+        isinstance(loader, DataLoader)
+        and not isinstance(loader.dataset, IterableDataset)
+        and loader.batch_sampler is not None
+    )
+
+
+def over(loader: DataLoader, indices: list[int]) -> DataLoader:
+    """A loader like this one, of these items of its data set."""
     workers: dict[str, Any] = {"num_workers": loader.num_workers, "worker_init_fn": loader.worker_init_fn}
-    return DataLoader(loader.dataset, loader.batch_size or 64, sampler=chosen, collate_fn=loader.collate_fn, **workers)
+    return DataLoader(loader.dataset, loader.batch_size or 64, sampler=indices, collate_fn=loader.collate_fn, **workers)
+
+
+def comes_by_class(labels: Sequence[int] | np.ndarray) -> bool:
+    """Whether a loader gives one class after another: once, or again for each of several joined data sets."""
+    labels = np.asarray(labels, np.int64)
+    if not len(labels) or labels.min() < 0:
+        return False
+    counts, changes = np.unique(labels, return_counts=True)[1], np.diff(labels)
+    at_random = len(labels) - (counts**2).sum() / len(labels)
+    rising = np.count_nonzero(changes > 0) >= 2 * np.count_nonzero(changes < 0) or len(counts) == 2
+    return is_sorted_by_class(labels) or bool(rising and np.count_nonzero(changes) < at_random / 5)
 
 
 @contextmanager
@@ -97,9 +165,12 @@ def fixed_draws() -> Iterator[None]:
 
 
 class LoadedImages(Images):
-    """Batches of pixels and labels, read once into a temporary file. Pixels are kept as bytes where that is exact."""
+    """Batches of pixels and labels, read once into a temporary file. Pixels are kept as bytes where that is exact.
 
-    def __init__(self, batches: Iterable[tuple[Tensor, Tensor | None]], limit: int | None) -> None:
+    Reading ends at the `limit`, unless one class comes after another, where the limit must draw from them all.
+    """
+
+    def __init__(self, batches: Iterable[Batch], limit: int | None) -> None:
         self.classes, self.low, self.high = [], np.inf, -np.inf
         self.offset, self.scale = 0.0, 1.0
         """`read` gives (pixels - offset) / scale."""
@@ -116,7 +187,9 @@ class LoadedImages(Images):
                 digest.update(stored.data)
                 labels += [UNLABELLED] * len(pixels) if batch_labels is None else batch_labels.tolist()
                 if limit is not None and len(labels) >= limit:
-                    break
+                    if not comes_by_class(labels):
+                        break
+                    limit = None
             if not labels:
                 raise ValueError("The loader gives no images.")
             file.flush()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture, Head
+from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.cutting import cut, with_outputs
 from mixttt_pl.models.layout import Layout
 from mixttt_pl.models.network import Network, Normalise
@@ -67,6 +68,7 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
 
 def around(model: nn.Module, architecture: Architecture) -> Network:
     """A Network that normalises its input and runs `model` uncut. A Network inside it keeps its parts."""
+    model = with_batch_hooks(model, architecture.mean, architecture.std)
     if isinstance(model, Network) and type(model).forward is Network.forward:
         network = _assembled(architecture, [("backbone", model.encoder)], model.classifier, dict(model.heads.items()))
         keys = {key: re.sub(r"^encoder\.", BACKBONE, key) for key in model.state_dict()}

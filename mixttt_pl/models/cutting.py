@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mixttt_pl.adaptation.outputs import logits_key
+from mixttt_pl.adaptation.outputs import WatchProbabilities, logits_key, raw_logits
 
 
 class MeanOfTwo(nn.Module):
@@ -70,24 +70,25 @@ def try_model(model: nn.Module, example: Tensor) -> Any:
 
 @torch.no_grad()
 def give_logits(model: nn.Module, example: Tensor) -> Any:
-    """Makes a model in eval mode return its logits alone, also from a tuple or a dictionary. Gives the example's."""
+    """Makes a model in eval mode return its logits alone, also from a tuple, a dictionary or probabilities.
+
+    Gives the example's.
+    """
     features: list[Tensor] = []
+    probabilities: list[Tensor] = []
     linears = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
-    with ExitStack() as hooks:
+    with ExitStack() as hooks, WatchProbabilities(probabilities):
         for layer in linears:
             hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])))
         output = try_model(model, example)
-    hook = partial(unwrap_logits, key=logits_key(output, features))
+    hook = partial(unwrap_logits, key=logits_key(output, features, probabilities))
     model.register_forward_hook(hook)
     return hook(model, (example,), output)
 
 
 def unwrap_logits(_: nn.Module, inputs: tuple[Tensor, ...], output: Any, key: Any = None) -> Any:
     """A forward hook that gives N x outputs logits, where a model wraps or squeezes them."""
-    logits = getattr(output, "logits", output) if key is None else output[key]
-    if isinstance(logits, Tensor) and logits.ndim != 2 and logits.shape[2:].numel() == 1:
-        return logits.reshape(inputs[0].shape[0], -1)
-    return logits
+    return raw_logits(output, key, inputs[0].shape[0])
 
 
 def _candidates(model: nn.Module) -> Iterator[list[str]]:

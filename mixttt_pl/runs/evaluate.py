@@ -89,7 +89,8 @@ class Evaluation:
                 stack.enter_context(claim(out, self.identity, released_part))
                 self.keeper.finished = self._is_finished()
             if first and not self.keeper.finished:
-                on_start(self.inputs.describe())
+                checked = self.inputs.check(self.trainer.strategy.root_device)
+                on_start("\n".join(filter(None, [self.inputs.describe(), checked])))
                 self._prepare_folder(config)
             if not self.keeper.finished or self.trainer.world_size > 1:  # The other devices wait for this one.
                 self._adapt()

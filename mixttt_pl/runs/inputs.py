@@ -1,19 +1,24 @@
 """The model and the images that `validate`, `test`, `predict` and `tune` work on."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
 from mixttt_pl.adaptation.method import Method
+from mixttt_pl.checking.advice import Advice
+from mixttt_pl.checking.check import Subject, check_model
+from mixttt_pl.checking.sample import IMAGES, Sample, draw, restricted
 from mixttt_pl.data.datamodule import ModuleData
+from mixttt_pl.data.images import Images, UnreadableImageError, readable
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.data.partners import read_partners
+from mixttt_pl.data.partners import chosen_partners, read_partners
 from mixttt_pl.data.shifts import Shift, match_labels, shifts_of, shifts_to_test, with_dataset
-from mixttt_pl.data.source import source_classes, split_source
+from mixttt_pl.data.source import source_classes, source_folder, source_images, split_source
 from mixttt_pl.data.subset import restrict
 from mixttt_pl.models.opening import open_model
 from mixttt_pl.models.options import UNSET, ModelOptions
@@ -23,18 +28,19 @@ from mixttt_pl.presets import shipped_checkpoints
 from mixttt_pl.summaries import read_summary
 
 UNNAMED = "Your weights have no class names: give the training folder as --data.source, or list --model.classes."
-log = logging.getLogger(__name__)
+OVERRIDE = "--check false"
 
 
 class Inputs:
     """Opens a model, and finds images that suit it.
 
     Args:
-        held_out: Make the shifts from the training images that `fit` left out.
+        held_out: Make the shifts from the training images that `fit` left out, or from others' unseen images.
         module: The class for a user's weights.
         datamodule: The class of a LightningDataModule, which then gives the images.
         released_preprocessing: Fit pictures to a square for timm/ and torchvision/ names, as release 0.1 did.
         labelled: False for `predict`.
+        check: Whether `check` does anything, and `held_out` insists on images that the model was not trained on.
     """
 
     def __init__(
@@ -47,15 +53,15 @@ class Inputs:
         datamodule: Spec | None = None,
         released_preprocessing: bool = False,
         labelled: bool = True,
+        check: bool = True,
     ) -> None:
         if not checkpoint:
             raise ValueError(
                 f"A checkpoint is needed: give --ckpt_path a file, a shipped one ({', '.join(shipped_checkpoints())}) "
                 "or a pretrained timm/NAME, torchvision/NAME or hf/NAME."
             )
-        if held_out and options.images:
-            raise ValueError("This command works on held-out training images: give their folder as --data.source.")
         self.held_out, self._data, fed = held_out, None, UNSET
+        self._checks = check
         if datamodule is not None:
             stage = "validate" if held_out else "test" if labelled else "predict"
             self._data, fed = _read_datamodule(datamodule, options, stage, model)
@@ -68,16 +74,13 @@ class Inputs:
         self.network, self.record, self.options = self._model.network, self._model.record, options
         self.all_classes, self._resizing = self._model.classes, self._model.architecture.preprocessing
         self.size = self._model.architecture.image_size
+        self._recorded = bool(self.record) or (is_pretrained(checkpoint) and model.mean is model.std is None)
+        if held_out and self._data is None:
+            self._check_unseen(checkpoint)
         if self._data is not None:
             self._check_loader(self._data, checkpoint)
-        elif options.dataset or not (options.source if held_out else options.images):
+        elif options.dataset or not (options.images or (held_out and options.source)):
             self.options = with_dataset(options, self.all_classes, self._resizing)
-        if held_out and self._data is None and self.network.split is None and not is_pretrained(checkpoint):
-            log.warning(
-                "%s does not record which images it was trained on, so some of those scored here may be among them. "
-                "Give images that it has not seen as --data.source.",
-                checkpoint,
-            )
         self._found: dict[tuple[int, bool], list[Shift]] = {}
         if options.class_subset:
             _, kept = restrict(self._find_shifts(0, labelled), self.all_classes, options.class_subset)
@@ -108,6 +111,17 @@ class Inputs:
         model = f"{self._model.name}: {len(self.classes)} classes, {names}"
         return f"{model}. Input: {self._resizing}, mean [{mean}], std [{std}]."
 
+    def check(self, device: torch.device) -> str | None:
+        """Runs the model on a sample of its source images, if there are any. Gives a line for people, or refuses."""
+        if not self._checks or (sample := self._sample()) is None:
+            return None
+        if self.classes != self.all_classes:
+            sample = restricted(sample, self.all_classes, self.classes)
+        native = None if self._recorded else self._native_size()
+        subject = Subject(self.network, self.classes, self._recorded, order_matters=True, native_size=native)
+        advice = Advice(OVERRIDE, flags=not self.record and self._data is None, all_classes=self.all_classes)
+        return check_model(subject, sample, advice, device)
+
     def partners(self, method: Method, seed: int) -> tuple[Tensor | None, list[str]]:
         """The uint8 source images for a method, if any, and what is wrong with those that were unreadable."""
         if self._data is not None and method.touches_pixels:
@@ -124,6 +138,12 @@ class Inputs:
         if self._data is not None and self.options.source is None:
             return self._data.partners(count, seed)
         return read_partners(self.options, self._resizing, self.record, count, seed)
+
+    def source_dataset(self, count: int, seed: int) -> Tensor | Images:
+        """The same images, none of which is held in memory."""
+        if self._data is not None and self.options.source is None:
+            return self._data.partners(count, seed)[0]
+        return readable(chosen_partners(self.options, self._resizing, self.record, count, seed))[0]
 
     def shifts(self, seed: int, labelled: bool = True) -> list[Shift]:
         """Their labels index `classes`."""
@@ -142,13 +162,56 @@ class Inputs:
     def _read_shifts(self, seed: int, labelled: bool) -> list[Shift]:
         if self._data is not None:
             return self._data.shifts(self.all_classes, seed, labelled)
-        if not self.held_out:
+        if not self.held_out or self.options.images:
             return shifts_to_test(self.options, self.all_classes, self._resizing, seed, labelled)
         _, images = split_source(self.options, self._resizing, True, self.record, to_score=True)
         if not len(images):
             raise ValueError("No training images are held out: set --data.holdout, for `fit` too.")
         images = match_labels(images, self.all_classes) if self.options.source else images
         return shifts_of(images, self.options, seed)
+
+    def _sample(self) -> Sample | None:
+        """Of the source images. A checkpoint of ours is not checked against a built-in data set that nobody gave."""
+        options = self.options
+        if options.source is None and self._data is not None:
+            # The loader's labels number the outputs, whatever its classes are called.
+            return draw(self._data.training_images(IMAGES, 0)) if self._data.has_source else None
+        if options.source is not None:
+            return draw(source_images(options, self._resizing, labelled=False))
+        if options.dataset and not self.record:
+            with suppress(FileNotFoundError):
+                return replace(draw(source_images(options, self._resizing, labelled=False)), names=None)
+        return None
+
+    def _native_size(self) -> tuple[int, int] | None:
+        """The height and width of the source files, if a few of them have the same."""
+        if self.options.source is not None:
+            with suppress(UnreadableImageError):
+                images = source_images(self.options, None, labelled=False)
+                sizes = {images.read(row).shape[:2] for row in range(min(len(images), 3))}
+                return sizes.pop() if len(sizes) == 1 else None
+        return None
+
+    def _check_unseen(self, checkpoint: str) -> None:
+        """Refuses to score images that the model may have been trained on."""
+        images, source = (
+            path and Path(path).expanduser().resolve() for path in (self.options.images, self.options.source)
+        )
+        if self.network.split is not None:
+            if images:
+                raise ValueError("This command works on held-out training images: give their folder as --data.source.")
+        elif self._checks and not is_pretrained(checkpoint):
+            overlap = (
+                images
+                and source
+                and (source.is_relative_to(images) or images.is_relative_to(source_folder(self.options).resolve()))
+            )
+            if not images or overlap:
+                raise ValueError(
+                    f"{checkpoint} does not record which images it was trained on, so this would score its training "
+                    "images. Give labelled images that it has not seen, apart from the test images, as --data.images. "
+                    f"If it has seen none of the source images, give {OVERRIDE}."
+                )
 
     def _check_loader(self, data: ModuleData, checkpoint: str) -> None:
         if data.shape != self._resizing.shape:

@@ -29,6 +29,7 @@ class Request:
     model: ModelOptions = field(default_factory=ModelOptions)
     module: ClassPath = None
     datamodule: ClassPath = None
+    check: bool = True
     seed_everything: int = 0
     trainer: dict[str, Any] = field(default_factory=dict)
     name: str = "source"
@@ -48,6 +49,7 @@ class Request:
             datamodule=self.datamodule,
             released_preprocessing=released,
             labelled=command != "predict",
+            check=self.check,
         )
 
 

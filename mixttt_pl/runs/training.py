@@ -79,7 +79,7 @@ class Training:
             return None
         count = min(IMAGES, MAX_POOL_BYTES // math.prod(self.architecture.preprocessing.shape))
         network = copy_model(self.network).to(device, torch.float32)
-        return summarise(network, images, count=count).to_dict()
+        return summarise(network, images, count=count, check=False).to_dict()
 
     def identity(self, recipe: Recipe, flags: dict[str, Any], trainer: Trainer) -> Identity:
         """All that decides the weights, by content. `flags` are those that the Trainer was made from."""

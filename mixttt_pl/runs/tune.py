@@ -41,6 +41,7 @@ def tune(
     minutes: float | None = None,
     trials: int | None = None,
     on_trial: Callable[[Trial], None] = lambda trial: None,
+    on_check: Callable[[str], None] = lambda line: None,
 ) -> list[Trial]:
     """Does what is left of a search in `out`, writes tuned.yaml there, and gives all the trials.
 
@@ -75,9 +76,12 @@ def tune(
         done = [Trial(**trial) for trial in stored]
         if done and (out / TUNED).exists():
             return done
-        complete_claim(out, identity)
         accelerator = request.trainer.get("accelerator", "auto")
-        network = inputs.network.to(Fabric(accelerator=accelerator, devices=1, plugins=LightningEnvironment()).device)
+        device = Fabric(accelerator=accelerator, devices=1, plugins=LightningEnvironment()).device
+        if line := inputs.check(device):
+            on_check(line)
+        complete_claim(out, identity)
+        network = inputs.network.to(device)
 
         def make_loop(method: Method) -> Loop:
             return Loop(network, method, source=partners, summary=source_summary, seed=seed, precision=precision)

@@ -35,7 +35,7 @@ def as_the_model_sees(data, shift):
     return (as_floats(pixels(shift.images)) - mean) / std
 
 
-def test_the_normalisation_is_found_and_undone_exactly(photos, train, caplog):
+def test_the_normalisation_is_found_and_undone_exactly(photos, train):
     test, plain = ImageFolder(photos, NORMALISE), ImageFolder(photos, transforms.PILToTensor())
     source = DataLoader(Subset(ImageFolder(train, NORMALISE), range(42)), 4)
     data = ModuleData(module(test=DataLoader(test, 4), train=source), ShiftOptions(), "test")
@@ -48,7 +48,7 @@ def test_the_normalisation_is_found_and_undone_exactly(photos, train, caplog):
     )
     (shift,) = data.shifts(CLASSES, 0, True)
     assert torch.equal(pixels(shift.images), pixels(plain)) and shift.images.labels.tolist() == test.targets
-    assert shift.indices.tolist() == list(range(15)) and "one class after another" in caplog.text
+    assert sorted(shift.indices.tolist()) == list(range(15)) != shift.indices.tolist()
     partners, _ = data.partners(12, 0)
     assert partners.shape == (12, 3, 12, 12) and set(partners.float().mean((2, 3)).argmax(1).tolist()) == {0, 1, 2}
 

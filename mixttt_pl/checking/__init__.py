@@ -1,0 +1,1 @@
+"""Checks a model against its own training images, before anything rests on how it was loaded."""

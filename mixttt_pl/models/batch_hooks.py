@@ -1,0 +1,92 @@
+"""A LightningModule that prepares its images in Lightning's batch hooks, which a plain call would pass by."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
+IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
+LABEL_KEYS = ("label", "labels", "target", "targets", "y", "class")
+
+
+def stand_in_trainer(stage: str) -> SimpleNamespace:
+    """What hooks and data modules ask their Trainer about the stage and the devices."""
+    stages = {"validating": stage == "validate", "testing": stage == "test", "predicting": stage == "predict"}
+    devices = {"world_size": 1, "num_devices": 1, "global_rank": 0, "local_rank": 0, "is_global_zero": True}
+    return SimpleNamespace(training=False, sanity_checking=False, current_epoch=0, global_step=0, **stages, **devices)
+
+
+def with_batch_hooks(
+    model: nn.Module, mean: Sequence[float] | None = None, std: Sequence[float] | None = None
+) -> nn.Module:
+    """A model that shares these weights, and runs its batch hooks on the images of each call. Without any, `model`.
+
+    Args:
+        mean: With `std`, how its images are normalised already. Hooks that would do just that again are left out.
+    """
+    if not isinstance(model, LightningModule):
+        return model
+    if all(hook in vars(model) or getattr(type(model), hook) is getattr(LightningModule, hook) for hook in HOOKS):
+        return model
+    if mean and std and _normalises_by(model, mean, std):
+        return model
+    hooked = copy(model)
+    hooked._forward_pre_hooks, hooked._forward_hooks = copy(model._forward_pre_hooks), copy(model._forward_hooks)
+    hooked.register_forward_pre_hook(_run_hooks)
+    vars(hooked).update(dict.fromkeys(HOOKS, _unchanged))  # A Trainer must not run them a second time.
+    return hooked
+
+
+def _normalises_by(model: LightningModule, mean: Sequence[float], std: Sequence[float]) -> bool:
+    if {*mean} == {0} and {*std} == {1}:
+        return False
+    pixels = torch.linspace(0, 1, 32).repeat(2, len(mean), 32, 1)
+    expected = (pixels - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]
+    with suppress(ValueError):
+        (found,) = _run_hooks(model, (pixels,))
+        return found.shape == expected.shape and torch.allclose(found, expected, rtol=0.05, atol=0.05)
+    return False
+
+
+def _run_hooks(model: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The hooks were written for one loader's batches, so each usual form of batch is tried."""
+    labels = torch.zeros(inputs[0].shape[0], dtype=torch.int64, device=inputs[0].device)
+    forms = (
+        lambda images: [images, labels],
+        lambda images: dict.fromkeys(IMAGE_KEYS, images) | dict.fromkeys(LABEL_KEYS, labels),
+        lambda images: [images, labels, labels],
+        lambda images: images,
+    )
+    trainer, errors = model._trainer, []
+    model._trainer = stand_in_trainer("test")
+    try:
+        for form in forms:
+            batch = form(images := inputs[0].clone())
+            try:
+                for hook in HOOKS:
+                    batch = getattr(type(model), hook)(model, batch, 0)
+                return _images_in(batch, images), *inputs[1:]
+            except (TypeError, ValueError, LookupError, AttributeError) as error:
+                errors.append(error)
+    finally:
+        model._trainer = trainer
+    raise ValueError(
+        f"{type(model).__name__} prepares its batches in a hook such as {HOOKS[1]}, which cannot be run on images "
+        f"alone ({errors[0]}). Move what it does to the images into `forward`."
+    )
+
+
+def _images_in(batch: Any, given: Tensor) -> Tensor:
+    if isinstance(batch, dict):
+        return next((batch[key] for key in IMAGE_KEYS if batch.get(key, given) is not given), given)
+    return batch if isinstance(batch, Tensor) else batch[0]
+
+
+def _unchanged(batch: Any, *_: Any, **__: Any) -> Any:
+    return batch
