@@ -67,7 +67,9 @@ def _split_header(rows: list[Row], pictures: PictureNames, known: ClassNames) ->
     if numbered and rows[1:] and not any(all(map(str.isdigit, row.cells)) for row in rows[1:]):
         start = 1  # pandas' headings for columns that have no names.
     above = [row for row in rows[:start] if len(row.cells) > 1]
-    header = above[-1].cells if above else []
+    # A row of units or notes may stand between the header and the data.
+    telling = [row for row in above if any(_is_heading(cell) or known.named(cell) for cell in row.cells)]
+    header = (telling or above)[-1].cells if above else []
     return header, [row for row in rows[start:] if row.cells != header]
 
 

@@ -54,10 +54,9 @@ def domains_in(images: FolderImages, classes: list[str], asked: list[str], by_fo
         only_corruptions = all(name in (*ALL, CLEAN) for name in asked)
         found = not only_corruptions or (bool(chosen) and known.means_all(second))
         if chosen and not found:
-            log.warning(
-                "--data.shifts %s is applied to every picture in %s. To run the folder of that name, give it as "
-                "--data.images.",
-                *(some(chosen), images.root),
+            raise ValueError(
+                f"--data.shifts {some(chosen)} names both a folder in {images.root} and a corruption. To run the "
+                "folder, give it as --data.images. To corrupt all the pictures, rename it."
             )
     if not found:
         return []

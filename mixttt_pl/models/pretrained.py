@@ -60,11 +60,11 @@ def _check_folder(folder: Path) -> None:
     """Refuses a folder that is not one whole transformers model, and says what it is."""
     if (folder / ADAPTER_CONFIG).is_file():
         raise ValueError(f"{folder} holds a PEFT adapter, such as LoRA. {MERGE_ADAPTER}")
-    if (folder / "config.json").is_file():
+    models = {path for path in folder.iterdir() if path.suffix in WEIGHT_SUFFIXES and path.name != "training_args.bin"}
+    if models and (folder / "config.json").is_file():
         return
-    models = {path.parent for name in ("config.json", ADAPTER_CONFIG) for path in folder.glob(f"*/{name}")}
-    models |= {path for path in folder.iterdir() if path.suffix in WEIGHT_SUFFIXES and path.name != "training_args.bin"}
+    models |= {path.parent for name in ("config.json", ADAPTER_CONFIG) for path in folder.glob(f"*/{name}")}
     if not models:
-        raise ValueError(f"{folder} is a folder with no weights file, and no config.json of a transformers model.")
+        raise ValueError(f"{folder} is a folder that holds no weights.")
     choices = ", ".join(sorted(map(str, models), key=lambda text: (len(text), text))[-10:])
     raise ValueError(f"{folder} is a folder of checkpoints, not a model. Give one of them: {choices}.")

@@ -39,6 +39,7 @@ def read(text, files=FILES, name="labels.csv", classes=CLASSES):
         'filename, cat, dog, sea lion\na.jpg, 0, 1, 0\n"b, é.JPG", 0, 0, 1\nc.1.png, 1, 0, 0\n',
         "Bild;Sea_Lion;Dog;Cat;night\na;0,0;1,0;0,0;1\nb, é;1,0;0,0;0,0;1\nc.1;0,0;0,0;1,0;0\n",
         ',image,label_dog,label_sea lion\n0,a,True,False\n1,"b, é",False,True\n2,c.1,False,False\n',
+        'file,cat,dog\n-,0/1,0/1\na,0,1\n"b, é",0,0\nc.1,1,0\n',
         'file,0,1,2\na,,1,\n"b, é",,,1\nc.1,1,,\n',
         'file,animal,cat,night\na,dog,0,1\n"b, é",sea lion,0,0\nc.1,cat,1,0\n',
     ],
@@ -124,7 +125,7 @@ def test_roboflows_unlabelled_pictures_have_no_label():
         ("metadata.jsonl", '{"file_name": "a.jpg", "label": 1}\n\n{"label": 0, "file_name": "c.1.png", "box": [1, 2]}'),
         ("metadata.jsonl", '{"file_name": "a.jpg", "pet": ["dog"]}\r\n{"file_name": "c.1.png", "pet": ["cat"]}\r\n'),
         ("labels.json", '[\n{"image": "a.jpg", "class": "dog"},\n{"image": "c.1.png", "class": "cat"}\n]'),
-        ("labels.json", '{"a.jpg": "dog", "b, \\u00e9.JPG": null, "c.1.png": "cat"}'),
+        ("labels.json", '{"a.jpg": "dog", "b, \\u00e9.JPG": NaN, "c.1.png": "cat"}'),
     ],
 )
 def test_json_records(name, text):

@@ -71,6 +71,8 @@ def test_predict_loses_no_picture_to_a_folder_called_fog_and_takes_no_camera_for
     make("0 1", "cameras")
     assert found(labelled=False) == [("clean", 0, [-1, -1, -1])]
     assert found(labelled=False, images="cameras") == [("clean", 0, [-1, -1])]
+    with pytest.raises(ValueError, match="names both a folder in in and a corruption"):
+        shifts(labelled=False, shifts="fog", classes=["cat"])
 
 
 def test_a_number_is_an_index_only_where_no_class_has_that_name():
