@@ -50,6 +50,13 @@ class ShiftData(LightningDataModule):
         pairs = zip(self.shift_of[positions], self.index_of[positions], strict=True)
         return np.array([self.shifts[shift].images.labels[index] for shift, index in pairs], np.int64)
 
+    def file_rank_of(self, positions: np.ndarray) -> np.ndarray:
+        """Each image's place in the file order of its shift."""
+        sets = [shift.images for shift in self.shifts]
+        ranks = [range(len(images)) if images.order is None else images.order.argsort() for images in sets]
+        pairs = zip(self.shift_of[positions], self.index_of[positions], strict=True)
+        return np.array([ranks[shift][index] for shift, index in pairs], np.int64)
+
     def unmatched(self) -> dict[str, list[str]]:
         """What was passed over in any shift, by kind."""
         found: dict[str, list[str]] = {}

@@ -135,9 +135,9 @@ def _rows(folder: Path, shift_names: dict[str, str]) -> Iterator[tuple[Any, ...]
 
 
 def _in_order(table: dict[str, Any], data: ShiftData) -> dict[str, Any]:
-    """By shift, then by index."""
+    """By shift, then in file order."""
     positions = table["position"].numpy()
-    order = np.lexsort((data.index_of[positions], data.shift_of[positions]))
+    order = np.lexsort((data.file_rank_of(positions), data.shift_of[positions]))
     return {name: column[order] for name, column in table.items()}
 
 

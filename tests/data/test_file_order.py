@@ -118,3 +118,14 @@ def test_a_folders_name_shows_in_results_and_changes_nothing_else(contrastive, p
     )
     groups = read_groups([Path("runs/evening"), Path("runs/am")])
     assert {str(name) for group in groups for name in group.rows["shift"]} == {"evening"}
+
+
+def test_predictions_are_listed_in_file_order_and_a_stored_run_keeps_its_own(contrastive):
+    make(["1.png", "2.png", "10.png"])
+    flags = ["predict", "-c", "source", "--ckpt_path", contrastive, "--data.images=in", "--trainer.logger=false"]
+    mixttt(*flags, "--out=new")
+    assert [Path(row["path"]).stem for row in predictions(Path("new"))] == ["1", "2", "10"]
+    mixttt(*flags, "--data.legacy_order=true", "--out=old")
+    Path("old/predictions.csv").unlink()
+    mixttt(*flags, "--out=old")
+    assert [Path(row["path"]).stem for row in predictions(Path("old"))] == ["1", "10", "2"]
