@@ -56,7 +56,8 @@ def check_range(root: Path, deep: list[str], trained: PixelRange | None) -> bool
     if not highs:
         return False
     low, high = min(lows), max(highs)
-    if median(too_bright) if trained else low < black or high > white:
+    mostly_too_bright = 2 * sum(too_bright) >= len(too_bright)
+    if mostly_too_bright if trained else low < black or high > white:
         effect = "clipped"
     elif 0 < (median(highs) - black) / (white - black) < (DARK_BELOW_TRAINED if trained else DARK_BELOW):
         effect = "nearly black"
