@@ -20,6 +20,7 @@ from mixttt_pl.data.loaders import (
     Batch,
     Normalisation,
     are_pixels,
+    comes_by_class,
     denormalised,
     find_normalisation,
     first_images,
@@ -70,14 +71,21 @@ def gathered(batches: Iterable[Batch], count: int, seed: int, normalisation: Nor
     """
     rng, shape = np.random.default_rng(seed), None
     labels: list[int] = []
+    all_labels = []
     with tempfile.TemporaryFile() as file:
         for seen, (image, label) in enumerate(islice(_as_bytes(batches, normalisation), max(count, MOST_READ))):
             check_same_shape(shape := shape or image.shape, image.shape)
+            all_labels.append(label)
             place = seen if seen < count else int(rng.integers(seen + 1))  # Reservoir sampling.
             if place < count:
                 file.seek(place * image.numel())
                 file.write(image.contiguous().numpy().data)
                 labels[place : place + 1] = [label]
+        if len(all_labels) == MOST_READ > count and len({*all_labels}) > 1 and comes_by_class(all_labels):
+            raise ValueError(
+                f"The source gives one class after another, and only its first {MOST_READ:,} images are read. "
+                "Shuffle it, or give a Dataset that can be indexed."
+            )
         assert shape is not None
         file.flush()
         images = torch.from_numpy(np.memmap(file, np.uint8, "r+", shape=(len(labels), *shape)))

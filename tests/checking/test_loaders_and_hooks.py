@@ -1,5 +1,6 @@
 """A model gets from us what it would get from its own loader and hooks, and a loader's order gives nothing away."""
 
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,14 @@ def test_a_class_sorted_loader_gets_the_score_of_a_shuffled_one(copies):
     assert error(loader(images, labels, 20), class_order="stored") > error(loader(images, labels, 20))
     with pytest.raises(ValueError, match="one class after another"):
         error(DataLoader(Stream(images, labels), 20))
+
+
+def test_an_endless_source_ends_unless_it_is_sorted(monkeypatch):
+    class Endless(Stream):
+        def __iter__(self):
+            return cycle(self.items)
+
+    monkeypatch.setattr("mixttt_pl.data.given.MOST_READ", 300)
+    assert summarise(normalising(), Endless(*pixels(True)), count=100).count == 100
+    with pytest.raises(ValueError, match="one class after another"):
+        summarise(normalising(), Endless(*by_class(*pixels(True, 500))), count=100)

@@ -12,6 +12,7 @@ from helpers import mixttt, predictions, refusal
 from lightning import Trainer
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from torchvision.transforms import Normalize
 
 from mixttt_pl import AdaptiveClassifier, adapt, add_head, summarise
 
@@ -110,7 +111,7 @@ def test_every_python_entry_point_checks(source, capsys):
             call()
         call(check=False)
     with pytest.raises(ValueError, match=r"Normalize\(\[0.485.* in place of the present"):
-        adapt(nn.Sequential(type(NORMALISE)([0.0], [0.05]), trained()), source=images)
+        adapt(nn.Sequential(Normalize([0.0], [0.05]), trained()), source=images)
     capsys.readouterr()
     adapt(normalising(), source=images)
     assert re.fullmatch(r"Checked on 200 source images: 10 of 10 classes predicted, .*\.\n", capsys.readouterr().err)
@@ -130,12 +131,17 @@ def test_weights_that_only_guess_are_refused():
         adapt(Net("none").eval(), "source", source=TensorDataset(*pixels(True)))
 
 
-@pytest.mark.parametrize("training", [{"steps": 3}, {"steps": 5, "norm": "none"}, {"noise": 0.85}])
+@pytest.mark.parametrize(
+    "training", [{"steps": 3}, {"steps": 5, "norm": "none"}, {"noise": 0.85}, {"steps": 6, "feed": "unusual"}]
+)
 def test_a_weak_model_passes(training, capsys):
+    model = (
+        nn.Sequential(Normalize([0.8], [0.1]), trained(**training)) if "feed" in training else normalising(**training)
+    )
     images, labels = pixels(True)
-    adapt(normalising(**training), "source", source=TensorDataset(images, labels))
+    adapt(model, "source", source=TensorDataset(images, labels))
     assert 25 < int(re.search(r"(\d+)% error", capsys.readouterr().err)[1]) < 85
-    adapt(normalising(**training), "source", source=images)
+    adapt(model, "source", source=images)
 
 
 def test_uneven_classes_other_folders_and_frozen_statistics_pass(source, capsys):
@@ -158,3 +164,23 @@ def test_foreign_weights_are_not_validated_on_their_training_images(capsys, modu
         assert "would score its training images" in refusal(capsys, *more, *flags)
     mixttt("validate", *flags, "--data.images", unseen, *QUICK, "--out=run")
     assert {Path(row["path"]) for row in predictions(Path("run"))} == set(unseen.glob("*/*.png"))
+
+
+def test_a_subset_of_the_classes_is_checked_on_its_own_images(capsys, module, source, tmp_path):
+    write_folders(tmp_path / "few", False, 64, "012")
+    flags = [*module(feed="none"), "--data.source", source, "--data.images=few", "--data.class_subset=true"]
+    assert wrong_names(*flags) < 0.1
+    assert int(re.search(r"Checked on (\d+) source images: \d% error", capsys.readouterr().out)[1]) < 50
+
+
+def test_a_loader_with_an_unknown_normalisation_is_checked_as_it_is():
+    images, labels = pixels(True)
+    loader = DataLoader(TensorDataset(NORMALISE(images), 9 - labels), 50)
+    trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    with pytest.raises(ValueError, match="in another order"):
+        trainer.test(AdaptiveClassifier(trained(), "tent", source=loader), loader)
+
+
+def test_a_folder_is_checked_when_only_the_first_call_tells_its_size(source):
+    with pytest.raises(ValueError, match="does not fit its source images"):
+        adapt(trained(), "tent", source=source)(pixels(False, 16)[0])
