@@ -25,8 +25,17 @@ class Source:
         self._reader: Reader | None = None
         self._summary = summary and summary.to(model.device, model.dtype)
         self.has_summary = summary is not None
-        self.shape: torch.Size | None = None
-        """Of the latest test images."""
+        self._shape: torch.Size | None = None
+
+    @property
+    def shape(self) -> torch.Size | None:
+        """Of the latest test images. Setting it opens a folder that waited for it, which checks the model."""
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: torch.Size) -> None:
+        self._shape = shape
+        self._opened()
 
     @property
     def has_images(self) -> bool:

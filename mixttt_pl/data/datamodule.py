@@ -131,7 +131,10 @@ class ModuleData:
                 "This method needs source images: give the data module a train_dataloader, or --data.source."
             )
         self.require_pixels("A method with source images")
-        return self.training_images(count, seed).tensors[0], []
+        images, _ = self.training_images(count, seed).tensors
+        if images.shape[1:] != self.shape:
+            raise ValueError(f"The training images are {tuple(images.shape[1:])}, and the others {self.shape}.")
+        return images, []
 
     def training_images(self, count: int, seed: int) -> TensorDataset:
         """Up to `count` uint8 images on the scale of the shifts' images, and their labels."""
@@ -140,10 +143,7 @@ class ModuleData:
             loader = next(iter(_named(self.module.train_dataloader()).values()))
             start, batches = first_images(self._batches(sampled(loader, count, seed), 0))
             normalisation = find_normalisation(start, loader) or self._normalisation
-            images = gathered(batches, count, seed, normalisation if self.pixels_known else (self.mean, self.std))
-        if (shape := images.tensors[0].shape[1:]) != self.shape:
-            raise ValueError(f"The training images are {tuple(shape)}, and the others {self.shape}.")
-        return images
+            return gathered(batches, count, seed, normalisation if self.pixels_known else (self.mean, self.std))
 
     def _loaders(self, asked: list[str]) -> dict[str, Any]:
         hook = next((hook for hook in HOOKS[self.stage] if is_overridden(hook, self.module)), None)

@@ -66,7 +66,7 @@ def normalisation_of(holder: Any) -> Normalisation | None:
     """Its own attributes `mean` and `std`, if they are numbers."""
     try:
         mean, std = (torch.as_tensor(getattr(holder, name), dtype=torch.float64) for name in ("mean", "std"))
-    except (AttributeError, TypeError, ValueError):
+    except (AttributeError, TypeError, ValueError, RuntimeError):
         return None
     return mean.flatten().tolist(), std.flatten().tolist()
 

@@ -173,13 +173,13 @@ class Inputs:
     def _sample(self) -> Sample | None:
         """Of the source images. A checkpoint of ours is not checked against a built-in data set that nobody gave."""
         options = self.options
-        if options.source is None and self._data is not None:
-            # The loader's labels number the outputs, whatever its classes are called.
-            return draw(self._data.training_images(IMAGES, 0)) if self._data.has_source else None
         if options.source is not None:
             return draw(source_images(options, self._resizing, labelled=False))
-        if options.dataset and not self.record:
-            with suppress(FileNotFoundError):
+        # A method that needs these images refuses their absence itself. Their labels number the outputs.
+        with suppress(FileNotFoundError):
+            if self._data is not None:
+                return draw(self._data.training_images(IMAGES, 0)) if self._data.has_source else None
+            if options.dataset and not self.record:
                 return replace(draw(source_images(options, self._resizing, labelled=False)), names=None)
         return None
 

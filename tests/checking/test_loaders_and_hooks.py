@@ -121,3 +121,9 @@ def test_an_endless_source_ends_unless_it_is_sorted(monkeypatch):
     assert summarise(normalising(), Endless(*pixels(True)), count=100).count == 100
     with pytest.raises(ValueError, match="one class after another"):
         summarise(normalising(), Endless(*by_class(*pixels(True, 500))), count=100)
+
+
+def test_a_data_module_whose_training_images_are_elsewhere_still_tests(module, unseen):
+    data = ["--datamodule=digit_models.FoldersWithSource", "--datamodule.root", unseen, "--datamodule.source=gone"]
+    mixttt("test", "-c", "norm", *module(feed="none"), *data, *QUICK, "--out=run")
+    assert results(Path("run"))["mean"]["error"] < 15
