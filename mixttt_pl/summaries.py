@@ -13,7 +13,7 @@ from mixttt_pl.adaptation.copying import eager_copy
 from mixttt_pl.adaptation.model import PrivateModel, classify
 from mixttt_pl.adaptation.objectives.base import full_precision
 from mixttt_pl.adaptation.pool import Reader
-from mixttt_pl.adaptation.summary import FORMAT_VERSION, Summary, measure
+from mixttt_pl.adaptation.summary import FORMAT_VERSION, LOGITS, Summary, measure
 from mixttt_pl.differences import differences
 from mixttt_pl.files import check_version
 from mixttt_pl.models.architecture import Architecture
@@ -71,6 +71,8 @@ def summary_for(model: nn.Module, given: Summary | str | Path | None, has_images
         raise ValueError(
             f"The summary was made for another model ({'; '.join(faults[:4])}). Summarise the source again."
         )
+    if "probes" not in summary.identity and _is_of_probabilities(summary):
+        raise ValueError("The summary took the model's probabilities for its logits. Summarise the source again.")
     return summary
 
 
@@ -90,11 +92,17 @@ def mismatches(summary: Summary, model: nn.Module) -> list[str]:
         own = _behaviour(model, summary.shape)
     except (RuntimeError, AssertionError):
         return [f"this one cannot take its {tuple(summary.shape)} images"]
-    if faults := differences(*({key: side[key] for key in ("outputs", "norm_layers")} for side in (stored, own))):
+    if faults := differences(stored | {"probes": None}, stored | own | {"probes": None}):
         return faults
     before, now = torch.tensor(stored["probes"]), torch.tensor(own["probes"])
     tolerance = PROBE_TOLERANCE * before.std(0).mean() + ROUNDING * before.abs().mean()
     return [] if (now - before).abs().mean() <= tolerance else ["its logits differ: other weights or normalisation"]
+
+
+def _is_of_probabilities(summary: Summary) -> bool:
+    """Whether every output has a mean m and a variance of at most m (1 - m), as values in [0, 1] must."""
+    moments = summary.layers.get(LOGITS)
+    return moments is not None and bool((moments["variance"] <= moments["mean"] * (1 - moments["mean"]) + 1e-6).all())
 
 
 def _described(model: nn.Module) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def _print_trial(trial: Trial) -> None:
 
 
 def _test_command(request: Request, out: Path) -> str:
-    flags = {"ckpt_path": request.ckpt_path, "module": request.module, "datamodule": request.datamodule}
+    flags: dict[str, Any] = {"ckpt_path": request.ckpt_path, "module": request.module, "datamodule": request.datamodule}
     flags |= {f"model.{name}": value for name, value in asdict(request.model).items()}
     data, default = asdict(request.data), asdict(ShiftOptions())
     flags |= {f"data.{name}": data[name] for name in KEPT_DATA if data[name] != default[name]}

@@ -26,7 +26,8 @@ def takes_bytes(model: nn.Module, images: Tensor) -> bool:
     except (RuntimeError, TypeError, ValueError, AssertionError):
         return False
     # Values beyond 255 come from a normalisation that is meant for [0, 1].
-    return torch.allclose(of_bytes.float(), of_floats.float(), rtol=1e-2, atol=1e-3) and of_bytes.abs().max() <= 255
+    in_range = of_bytes.abs().max().item() <= 255
+    return in_range and torch.allclose(of_bytes.float(), of_floats.float(), rtol=1e-2, atol=1e-3)
 
 
 def shuffled_rows(

@@ -1,5 +1,6 @@
 """A summary is accepted wherever it fits, and nowhere else."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,11 @@ def test_a_summary_needs_no_pool(module, source, summary, monkeypatch):
     assert read_summary("s").count == 108
     for given in (pixels(True)[0], loader(*pixels(True))):
         assert summarise(normalising(), given).digest() == summary.digest()
+
+
+def test_a_stored_summary_of_probabilities_is_refused(summary):
+    shares = normalising()(pixels(True)[0]).softmax(1).detach()
+    moments = summary.layers["logits"] | {"mean": shares.mean(0), "variance": shares.var(0, correction=0)}
+    assert adapt(normalising(), summary=replace(summary, identity={}))(pixels(False, 8)[0]).shape == (8, 10)
+    with pytest.raises(ValueError, match="took the model's probabilities for its logits"):
+        adapt(normalising(), summary=replace(summary, identity={}, layers=summary.layers | {"logits": moments}))
