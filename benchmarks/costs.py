@@ -16,8 +16,8 @@ from mixttt_pl.presets import presets
 from mixttt_pl.reports.tables import Cell, Table
 
 BATCH = 64
-# The methods whose cost depends on the stream's age are timed on its images 2,000 to 10,000, and the rest on a few.
-SETTLING = {"align": (2000, 10000), "auto": (2000, 10000)}
+SETTLING = ("auto", "align", "auto_video", "auto_offline")
+"""Their cost depends on the stream's age, so auto_costs.py measures it."""
 
 
 def noisy_images(root: Path) -> Tensor:
@@ -38,7 +38,6 @@ def seconds(call: Callable[[Tensor], Tensor], images: Tensor) -> float:
 def cost(name: str, checkpoint: str, images: Tensor, device: str, precision: str) -> list[Cell]:
     """The method and the bare model take turns on the same batches."""
     network, method = mixttt_pl.load(checkpoint).to(device), read_method(name)
-    # align and align_single have the checkpoint's summary. auto gets it too, and images to mix with.
     source = {} if name.startswith("align") else {"source": torch.rand(256, 3, 32, 32)}
     summary = {"summary": Summary.from_dict(network.summary)}
     adapter = mixttt_pl.adapt(network, name, precision=precision, **source, **summary)
@@ -49,7 +48,7 @@ def cost(name: str, checkpoint: str, images: Tensor, device: str, precision: str
             return network(images)
 
     slow = method.learns and (method.protocol.unit == "image" or method.protocol.interval == 1) and device == "cpu"
-    start, stop = SETTLING.get(name, (2, 6) if slow else (BATCH, (2 if name == "cotta" else 5) * BATCH))
+    start, stop = (2, 6) if slow else (BATCH, (2 if name == "cotta" else 5) * BATCH)
     images = images.to(device)
     for batch in images[:start].split(BATCH):
         adapter(batch), plain(images[:BATCH])
@@ -66,9 +65,8 @@ def cost_table(names: list[str] | None, root: Path, device: str, precision: str)
     methods = {name: read_method(name) for name in names or presets("methods") if names or not name.startswith("mix")}
     images, rows = noisy_images(root), []
     for name, method in methods.items():
-        if not method.protocol.whole_set:
-            head = method.objective and method.objective.head
-            checkpoints = ["cifar10_rotation"] * bool(head or name in SETTLING) + ["cifar10_contrastive"] * (not head)
-            rows += [cost(name, checkpoint, images, device, precision) for checkpoint in checkpoints]
+        if not method.protocol.whole_set and name not in SETTLING:
+            checkpoint = "cifar10_rotation" if method.objective and method.objective.head else "cifar10_contrastive"
+            rows.append(cost(name, checkpoint, images, device, precision))
     header = ["method", "checkpoint", "images", "ms an image", "x inference", "median ms, batch 1", "longest"]
     return Table(f"Cost at batch {BATCH}, in {precision}", header, rows, digits=2)

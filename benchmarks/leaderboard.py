@@ -135,7 +135,7 @@ def nearest(board: Board) -> Iterator[list[str]]:
     yield ["Column", "Best of the others", "`auto` against it", "`auto` against `cotta`, on its fewer images"]
     for name, column in board.items():
         whole = with_all_images(column)
-        others = {method: entry for method, entry in whole.items() if method not in ("auto", "align")}
+        others = {method: entry for method, entry in whole.items() if not method.startswith("auto")}
         if others and (auto := column.get("auto")):
             method, best = min(others.items(), key=lambda pair: (pair[1].error, pair[0] != "source"))
             fewer = "cotta" in column and "cotta" not in whole

@@ -1,19 +1,19 @@
 """`mixttt_pl.adapt`: a Loop made from a preset, which can be saved, continued and exported."""
 
-import hashlib
 import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mixttt_pl.adaptation.copying import copy_model
 from mixttt_pl.adaptation.description import canonical, code_digests
 from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.adaptation.method import Method
-from mixttt_pl.adaptation.stages.base import overrides
-from mixttt_pl.adaptation.static import static_model
+from mixttt_pl.adaptation.pictures import without_pictures
+from mixttt_pl.adaptation.recent import evenly
+from mixttt_pl.adaptation.static import NOT_GATHERED, Records, chosen, made_static, static_model
 from mixttt_pl.adaptation.summary import Summary
 from mixttt_pl.differences import differences
 from mixttt_pl.methods import changed, read_method
@@ -21,6 +21,8 @@ from mixttt_pl.models import checkpoint
 from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.sources import Given, source_images
 from mixttt_pl.summaries import summary_for
+
+COMPARED_IMAGES, COMPARED_AT_ONCE = 200, 8
 
 
 class Adapter(Loop):
@@ -31,58 +33,93 @@ class Adapter(Loop):
         super().__init__(model, method, **arguments)
         self._original, self._given_summary = model, summary
         self._identity = {"weights": checkpoint.fingerprint(model), "method": method.describe()}
+        self._restored: tuple[Any, int, Records] = None, 0, None
 
     @torch.inference_mode(False)
-    def adapted_model(self) -> nn.Module:
-        """A copy of the model with the weights as they are now, in eval mode. `export` keeps more."""
-        method = self.method
-        by_batch = self._model.has_batch_norm and method.statistics in ("batch", "prior")
-        if by_batch or any(overrides(stage, "export") for stage in method.stages):
-            warnings.warn(
-                "adapted_model() has the weights alone, and this method's gain also rests on the stream's statistics "
-                "or on a stage, so it would lose the gain. export() keeps it.",
-                stacklevel=3,
-            )
-        return self._with_adapted_weights()
+    def adapted_model(self, shift: str | int | None = None) -> nn.Module:
+        """What `export` gives, as a copy of the model itself. An input filter is a hook, and so is in no state dict."""
+        records = self._records()
+        if not isinstance(records, list):
+            return self._with_adapted_weights()
+        return made_static(copy_model(self._unchanged_original()), chosen(records, shift))
 
     @torch.inference_mode(False)
-    def export(self) -> nn.Module:
+    def export(self, shift: str | int | None = None) -> nn.Module:
         """A model that no longer adapts, and keeps the gain: the weights, the stream's statistics and the input filter.
 
         It maps N x C x H x W images in [0, 1] to logits, each image on its own.
+
+        Args:
+            shift: Which shift it is for, where none has two thirds of the stream. The error names them.
         """
-        record = self.frozen()
-        if isinstance(record, dict) and record["left_out"]:
+        record = chosen(self._records(), shift)
+        if record["left_out"]:
             warnings.warn(f"The export goes without {', '.join(record['left_out'])}: no `export` hook.", stacklevel=3)
         return static_model(self._unchanged_original(), record)
 
     @torch.inference_mode(False)
-    def save(self, path: str | Path, **record: Any) -> None:
-        """Writes the adapted model for `mixttt_pl.load`, the stream's state for `restore`, and what an export needs."""
+    def save(self, path: str | Path, pictures: bool = False, **record: Any) -> None:
+        """Writes the adapted model for `mixttt_pl.load` and `mixttt export`, and the stream's state for `restore`.
+
+        Args:
+            pictures: Also write the test images that the method's state holds, so that the stream continues exactly.
+        """
         with self._lock:
-            stream = {"adapted_from": self._origin(), "loop": self.state_dict(), "export": self.frozen()}
-            checkpoint.save(self._with_adapted_weights(), Path(path), **stream, **record)
+            if "export" not in record:
+                latest = self._state.recent.latest(self._model.dtype)
+                record["export"] = self.measured_records(*latest) if latest else self._records()
+            state = self.state_dict() if pictures else without_pictures(self.state_dict())
+            several = isinstance(record["export"], list) and len(record["export"]) > 1  # Each has its own weights.
+            model = self._unchanged_original() if several else self._with_adapted_weights()
+            checkpoint.save(model, Path(path), adapted_from=self._origin(), loop=state, **record)
 
     def restore(self, path: str | Path) -> None:
         """Continues from a file that `save` wrote, for the same source model, method and source images."""
         content = checkpoint.read(Path(path))
         if "loop" not in content:
-            raise ValueError(f"{path} holds no adaptation to continue.")
+            raise ValueError(f"{path} holds no adaptation to continue. Only a run of one stream leaves one.")
         stored, own = content["adapted_from"], self._origin()
-        stored = stored | {"method": canonical(stored["method"])}
+        # What small calls do may change in mid-stream: the state is the same.
+        stored, own = (side | {"method": canonical(side["method"]) | {"small_call": None}} for side in (stored, own))
         shared = stored.keys() & own.keys()  # An earlier file is compared on what it recorded.
         if changes := differences({key: stored[key] for key in shared}, {key: own[key] for key in shared}):
             raise ValueError(f"{path} comes from another source model or method ({'; '.join(changes[:6])}).")
         self.load_state_dict(content["loop"])
+        self._restored = self._state.recent, self._state.count, content.get("export")
+        if left_out := content["loop"].get("left_out"):
+            warnings.warn(
+                f"{path} was saved without its test pictures, so the stream continues without {', '.join(left_out)}. "
+                "Save with pictures=True, or --save_pictures true, to continue exactly.",
+                stacklevel=2,
+            )
+
+    @torch.inference_mode(False)
+    @torch.no_grad()
+    def measured_records(self, images: Tensor, predictions: Tensor) -> Records:
+        """The stream's records, each with how often its static model gives these images the classes that they got."""
+        records = self.frozen(images)
+        for record in records if isinstance(records, list) else ():
+            own = range(len(images)) if record["rows"] is None else record["rows"]
+            if rows := [own[place] for place in evenly(len(own), COMPARED_IMAGES)]:
+                static, parts = static_model(self._unchanged_original(), record), images[rows].split(COMPARED_AT_ONCE)
+                classes = torch.cat([static(part.to(self._model.device)).argmax(1).cpu() for part in parts])
+                record["agreement"] = [int((classes == predictions[rows].cpu()).sum()), len(rows)]
+        return records
+
+    def _records(self) -> Records:
+        """A restored stream has no images to measure statistics on, and keeps its file's records until it gets some."""
+        records, (recent, count, stored) = self.frozen(), self._restored
+        unchanged = recent is self._state.recent and count == self._state.count
+        return stored if records == NOT_GATHERED and unchanged and stored else records
 
     def _origin(self) -> dict[str, Any]:
         """All that a saved stream rests on. The source is left out while it is a folder of unknown image size."""
         origin = self._identity | {"code": code_digests(self.method)}
         if not self._pooled:
             return origin
-        pool, summary = self._source.pool, self._given_summary
-        if pool is not None:
-            return origin | {"source_images": hashlib.sha256(pool.images.cpu().numpy().tobytes()).hexdigest()}
+        reader, summary = self._source.reader, self._given_summary
+        if reader is not None:
+            return origin | {"source_images": reader.digest()}
         if self._source.has_images:
             return origin
         return origin | {"source_images": summary.digest() if summary and self.method.uses_source else None}

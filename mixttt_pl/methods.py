@@ -7,12 +7,13 @@ from typing import Any
 
 from jsonargparse import ArgumentError, ArgumentParser
 
-from mixttt_pl.adaptation import align, rivals  # noqa: F401  Presets name their classes.
+from mixttt_pl.adaptation import auto, rivals  # noqa: F401  Presets name their classes.
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.presets import find_config, read_yaml
+from mixttt_pl.storage.configs import config_with_todays_stages
 
 # Where an objective has a setting of one of these names, which Method gained later, the name stays the objective's.
-LATER_NAMES = ("stages", "cuda_graph")
+LATER_NAMES = ("stages", "cuda_graph", "sample", "small_call")
 
 
 def read_method(name: str | Path) -> Method:
@@ -28,7 +29,7 @@ def parse_method(section: Any, where: str) -> Method:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(Method, "method")
     try:
-        return parser.instantiate(parser.parse_object({"method": deepcopy(section)})).method
+        return parser.instantiate(parser.parse_object(config_with_todays_stages({"method": deepcopy(section)}))).method
     except (ArgumentError, ValueError) as error:
         raise ValueError(f"{where}: {error}") from error
 
@@ -46,7 +47,7 @@ def changed(method: Method, settings: dict[str, Any]) -> Method:
             own[name] = replace(part, **theirs)
     stages = own.get("stages", method.stages)
     if any("." in name for name in rest):
-        own["stages"] = [replace(s, **new) if (new := _taken(rest, s, f"{s.name}.")) else s for s in stages]
+        own["stages"] = [_changed_stage(stage, rest) for stage in stages]
     if rest:
         raise TypeError(f"Unknown setting {', '.join(rest)}. This method has {', '.join(_settings(method))}.")
     return replace(method, **own)
@@ -59,10 +60,26 @@ def setting(method: Method, name: str) -> Any:
 
 def _settings(method: Method) -> dict[str, Any]:
     found = {name: getattr(method, name) for name in _own_names(method)}
-    for prefix, part in [("", method.objective), ("", method.mixup), *((f"{s.name}.", s) for s in method.stages)]:
+    named = [
+        (f"{name}.", part) for stage in method.stages for name, part in [(stage.name, stage), *_groups(stage).items()]
+    ]
+    for prefix, part in [("", method.objective), ("", method.mixup), *named]:
         for name in _names(part):
             found.setdefault(prefix + name, getattr(part, name))
     return found
+
+
+def _changed_stage(stage: Any, settings: dict[str, Any]) -> Any:
+    new = _taken(settings, stage, f"{stage.name}.")
+    for name, group in _groups(stage).items():
+        if theirs := _taken(settings, group, f"{name}."):
+            new[name] = replace(group, **theirs)
+    return replace(stage, **new) if new else stage
+
+
+def _groups(stage: Any) -> dict[str, Any]:
+    """A stage's fields that are dataclasses of settings. Each goes by its own name."""
+    return {name: getattr(stage, name) for name in _names(stage) if is_dataclass(getattr(stage, name))}
 
 
 def _own_names(method: Method) -> list[str]:

@@ -81,7 +81,7 @@ def test_add_head_refuses_a_model_that_goes_on_after_its_last_linear():
 def test_a_saved_stream_continues(name, tmp_path):
     adapter, resumed = (adapt(tiny("batch"), name, source=pool()) for _ in range(2))
     adapter(pictures(21))
-    adapter.save(tmp_path / "stream.ckpt")
+    adapter.save(tmp_path / "stream.ckpt", pictures=name == "spectral_online")
     resumed.restore(tmp_path / "stream.ckpt")
     for batch in pictures(30, seed=4).split(10):
         assert torch.equal(resumed(batch), adapter(batch))

@@ -12,6 +12,4 @@ methods:
   - config: auto
     name: mixauto
     data: {source: data/imagenet/source}
-    method:
-      stages: [ShiftWindow, ChanceGate, SpectrumFilter, MomentAlignment, ClusterPooling, MirrorAverage,
-               {class_path: SelfTeacher, init_args: {mixing: 0.3}}, ClassOrder]
+    method: {teacher: {mixing: 0.3}}

@@ -21,8 +21,8 @@ columns:
     data: {images: data/imagenet/test-C, source: data/imagenet/source, summary: data/imagenet/resnet18.summary, batch_size: 64}
 methods:
   - {config: source}
-  - {config: auto, data: {source: null}}  # With BatchNorm, these two need only the summary.
-  - {config: align, data: {source: null}}
+  - {config: auto, data: {source: null}}  # With BatchNorm it needs only the summary, and align gives the same predictions.
+  - {config: auto_video, columns: [sorted]}
   - {config: norm}
   - {config: tent}
   - {config: mixtent}

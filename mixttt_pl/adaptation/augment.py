@@ -33,6 +33,12 @@ def crop(images: Tensor, rng: Draws, flip: bool = True) -> Tensor:
     return take(F.pad(images, (pad,) * 4), rows, columns)
 
 
+def translated(images: Tensor) -> Tensor:
+    """Moved down and right by about a tenth: an odd number of pixels, so that no stride undoes it."""
+    down, across = (min(side - 1, side // 10 | 1) for side in images.shape[2:])
+    return F.pad(images, (across, -across, down, -down), "replicate")
+
+
 def erase(images: Tensor, rng: Draws) -> Tensor:
     """Fills each cell of a 7 x 7 grid, by a chance of a quarter, with the image's mean colour."""
     erased = F.interpolate(rng.uniform(len(images), 1, 7, 7), images.shape[2:]) < 0.25

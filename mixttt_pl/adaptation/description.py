@@ -17,10 +17,9 @@ if TYPE_CHECKING:
 # These change how a result is computed, not the result.
 UNDESCRIBED = ("chunk", "memory_limit", "cuda_graph")
 # Settings added after format version 1 are left out at these defaults, so that earlier descriptions stay equal.
-LATER_SETTINGS: dict[str, Any] = {"stages": []}
+LATER_SETTINGS: dict[str, Any] = {"stages": [], "sample": None, "small_call": 8}
 LATER_INIT_ARGS: dict[str, dict[str, Any]] = {
     "MarginalEntropy": {"augmentations": "pillow"},
-    "MomentAlignment": {"follow": 1.0},
 }
 
 
@@ -47,7 +46,12 @@ def protocol_of(description: Mapping[str, Any]) -> Protocol:
     """Works from the stored values alone, and imports no class that they name."""
     settings = {name: description[name] for name in ("reset", "every", "epochs", "statistics")}
     learns = description["objective"] is not None and description["steps"] > 0
-    return protocol(learns=learns, staged=bool(description.get("stages")), **settings)
+    return protocol(learns=learns, staged=bool(description.get("stages")), sample=description.get("sample"), **settings)
+
+
+def revisions(method: "Method") -> dict[str, int] | None:
+    """Of each of our own stages that has been rewritten, by name. None if all are at their first."""
+    return {stage.name: stage.revision for stage in method.stages if stage.revision > 1} or None
 
 
 def code_digests(method: "Method") -> dict[str, str]:

@@ -1,34 +1,35 @@
 """The test-time loop."""
 
+import math
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from mixttt_pl.adaptation.align.plan import plan
+from mixttt_pl.adaptation.freezing import freeze
 from mixttt_pl.adaptation.health import Health, assess
 from mixttt_pl.adaptation.inputs import check_count, check_images, checked_indices
 from mixttt_pl.adaptation.memory import keep_freed_memory
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.adaptation.model import PrivateModel, classify
-from mixttt_pl.adaptation.objectives.base import full_precision
+from mixttt_pl.adaptation.objectives.base import Objective, full_precision
 from mixttt_pl.adaptation.precision import PRECISIONS, ambient_dtype, check_precision
-from mixttt_pl.adaptation.schedule import Schedule
+from mixttt_pl.adaptation.schedule import STUDIED_AT_ONCE, Schedule
 from mixttt_pl.adaptation.source import Images, LazyImages, Source
-from mixttt_pl.adaptation.stages.base import overrides
 from mixttt_pl.adaptation.state import State
-from mixttt_pl.adaptation.static import Record, freeze
+from mixttt_pl.adaptation.static import Records
 from mixttt_pl.adaptation.step import Context, Step
 from mixttt_pl.adaptation.summary import Summary
 from mixttt_pl.adaptation.trace import Trace
+from mixttt_pl.storage.migrations import migrated
 
 Indices = Sequence[int] | Tensor | None
-FEWEST_FOR_BATCH_STATISTICS = 8
 
 
 class Loop:
@@ -76,7 +77,8 @@ class Loop:
     @property
     def plan(self) -> str | None:
         """For align and auto, a sentence on what they use, given this model and this source."""
-        return plan(self._context)
+        step = Step(self._context, self._model.source_weights[:0], [])
+        return next(filter(None, (stage.plan(step) for stage in self._state.stages)), None)
 
     def __call__(self, images: Tensor, indices: Indices = None) -> Tensor:
         """Adapts, and gives N x classes logits in at least float32. `indices` default to a running count.
@@ -84,12 +86,22 @@ class Loop:
         A call that raises leaves the stream as it was.
         """
         with self._working(images) as own, self._state.transaction():
-            self._warn_of_a_small_batch(len(own))
+            self._state.note_shape(own)
             logits = self._schedule.logits(own, checked_indices(indices, self._state.count, len(own)))
             logits = self._finite(logits, own).to(images.device)
-            self._state.recent.add(own, logits)
+            self._state.recent.add(own, logits.argmax(1))
             self._state.count += len(own)
             return logits
+
+    def study(self, batches: Iterable[Tensor]) -> None:
+        """For a method with a `sample`: starts again from these images. Later calls predict without any change."""
+        with self._lock, torch.inference_mode(False), self._state.transaction():
+            self._state.reset()
+            for batch in batches:
+                with self._working(batch) as own:
+                    self._state.note_shape(own)
+                    self._schedule.study(own)
+            self._state.studied = True
 
     def reset(self) -> None:
         """Returns to the source weights, forgets the stream, and counts images from 0 again."""
@@ -99,7 +111,8 @@ class Loop:
     def unadapted(self, images: Tensor) -> Tensor:
         """The source model's logits, in the same precision."""
         with self._working(images) as own:
-            parts = own.split(self.method.offline_batch_size if self.method.protocol.whole_set else len(own))
+            offline = self.method.protocol.unit in ("set", "sample")
+            parts = own.split(self.method.offline_batch_size if offline else len(own))
             return torch.cat([self._model.run(classify, part) for part in parts]).to(images.device)
 
     def mixed(self, images: Tensor) -> Tensor:
@@ -113,8 +126,8 @@ class Loop:
         found = {"mixed": self.mixed(images)} if self.method.mixup else {}
         with self._working(images, keep_trace=True) as own, self._state.transaction(undo=True):
             step, objective = Step(self._context, own, list(range(len(own)))), self._state.objective
-            if any(overrides(stage, "filter_input") for stage in self._state.stages):
-                found["filtered"] = step.filtered.to(images.device)
+            for stage in self._state.stages:
+                found |= {name: changed.to(images.device) for name, changed in stage.preview(step).items()}
             if objective and objective.touches_pixels and not (found or objective.optional or objective.offline_only):
                 objective.observe(step.filtered)
                 views = [view for view in step.views(step.filtered, 0) if view.shape[1:] == own.shape[1:]]
@@ -123,28 +136,36 @@ class Loop:
         return found
 
     def health(self, images: Tensor | None = None, predictions: Tensor | None = None) -> Health:
-        """Without labels: is there a shift, is the stream ordered, and does adapting help?
+        """Facts without labels: is there a shift, what is corrected, and how have the predictions changed?
 
         It judges the latest images, up to 512; or these, in the order of their arrival, with their predicted classes.
-        That takes about five passes over them.
+        That takes one pass over them for `auto`, and up to nine for other methods.
         """
         if (images is None) != (predictions is None) or (images is not None and predictions.shape != images.shape[:1]):  # type: ignore[union-attr]
             raise ValueError("Give both the images and one predicted class for each, or neither.")
         with self._lock:
+            past = images is not None
             if images is None or predictions is None:
                 if (latest := self._state.recent.latest(self._model.dtype)) is None:
                     return Health()
                 images, predictions = latest
             with self._working(images, keep_trace=True) as own:
-                return assess(self._context, own, predictions.to(own.device))
+                return assess(self._context, own, predictions.to(own.device), past)
 
-    def frozen(self) -> Record:
-        """What a static model needs of the stream so far, as tensors and plain values; or why there is none."""
+    def frozen(self, images: Tensor | None = None) -> Records:
+        """What a static model of each shift needs, or why there is none. `images` stand in for the latest ones."""
         with self._lock:
-            if (latest := self._state.recent.latest(self._model.dtype)) is None:
-                return freeze(self._context, None)
-            with self._working(latest[0], keep_trace=True) as own:
-                return freeze(self._context, own)
+            if images is None and (latest := self._state.recent.latest(self._model.dtype)):
+                images = latest[0]
+            if images is None and not self._state.shapes:
+                return freeze(self._context, self._model.source_weights[:0])
+            with self._working(torch.zeros(1, *self._state.shapes[-1]) if images is None else images, True) as own:
+                return freeze(self._context, own[:0] if images is None else own)
+
+    def holds_pictures(self) -> bool:
+        """Whether the method's state now holds test images."""
+        with self._lock:
+            return self._state.holds_pictures()
 
     def next_epoch(self, images: Tensor, indices: Indices = None) -> bool:
         """Takes one of the passes that an offline call with these arguments would take. False if none is left."""
@@ -167,15 +188,20 @@ class Loop:
             return {name: value.clone() for name, value in values.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of all that `reset` clears, as tensors and plain values."""
+        """A copy of all that later predictions rest on, as tensors and plain values."""
         with self._lock:
             return tree_map_only(Tensor, lambda value: value.to("cpu", copy=True), self._state.state_dict())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continues from the state of a Loop with the same model and method."""
+        state = migrated({"format_version": 1} | state, "stream", Path("The state"))
         with self._lock, torch.inference_mode(False), self._state.transaction():
             state = tree_map_only(Tensor, lambda value: value.to(self._model.device, copy=True), state)
             self._state.load_state_dict(state)
+            for images in state.get("replay", ()):
+                for batch in images.split(STUDIED_AT_ONCE):
+                    with self._working(batch / 255 if batch.dtype == torch.uint8 else batch) as own:
+                        Step(self._context, own, [0] * len(own)).observe()
 
     @contextmanager
     def _working(self, images: Tensor, keep_trace: bool = False) -> Iterator[Tensor]:
@@ -189,8 +215,8 @@ class Loop:
             self._context.trace, self._context.diagnose = self.trace if keep_trace else Trace(), self.diagnose
             own = images.detach().to(model.device, model.dtype, copy=True).contiguous()
             self._source.shape = own.shape[1:]
-            if self._pooled and (pool := self._source.pool) is not None:
-                pool.check_fits(own)
+            if self._pooled and (reader := self._source.reader) is not None:
+                reader.check_fits(own)
             model.inspect(own)
             self._schedule.budget.check(own)
             if not self._prepared:
@@ -203,12 +229,12 @@ class Loop:
             raise ValueError("This method needs source images: pass some of the training images as `source`.")
         self._pooled = method.uses_source or method.guard
         if self._pooled:
-            self._source.pool  # noqa: B018  Bad source images are refused now, not at the first call.
+            # Bad source images are refused now, not at the first call. Only a method that draws from them holds them.
+            self._source.pool if method.needs_source or method.guard else self._source.reader  # noqa: B018
         if method.statistics != "source":
             self._model.require_statistics(f"a method with statistics: {method.statistics}")
             if not (self._model.has_batch_norm or method.objective or method.stages):
                 warnings.warn("This model has no BatchNorm, so new statistics do nothing. Try auto.", stacklevel=4)
-        self._warned_of_batch = method.statistics != "batch" or method.reset == "sample"
 
     def _prepare(self, images: Tensor) -> None:
         objective = self._state.objective
@@ -222,26 +248,14 @@ class Loop:
                     "The model's logits have no gradient with respect to the weights that adapt, so steps would do "
                     "nothing. Remove no_grad or detach from its forward, or use a method without steps, such as align."
                 )
-            if objective is not None and self._pooled and self._source.pool is not None:
+            prepares = objective is not None and type(objective).prepare is not Objective.prepare
+            if objective is not None and prepares and self._pooled and self._source.pool is not None:
                 self._model.run(objective.prepare, self._source.pool)
         self._prepared = True
 
-    def _warn_of_a_small_batch(self, images: int) -> None:
-        """Judges by the first call alone, since the last batch of any run may be short."""
-        if not self._warned_of_batch and self._model.has_batch_norm and not self._state.count:
-            count = min(images, self.method.protocol.interval or images)
-            if count < FEWEST_FOR_BATCH_STATISTICS:
-                self._warned_of_batch = True
-                warnings.warn(
-                    f"BatchNorm takes its statistics from a batch of {count}, and fewer than 8 images often do great "
-                    "harm. Use larger batches, or auto, which does not depend on them.",
-                    stacklevel=3,
-                )
-
     def _finite(self, logits: Tensor, images: Tensor) -> Tensor:
         """Where the weights have diverged, the source model answers, and a stream starts again."""
-        failed = ~logits.isfinite().all(1)
-        if failed.any():
+        if not math.isfinite(logits.sum()) and (failed := ~logits.isfinite().all(1)).any():
             logits[failed] = torch.cat([self._model.run(classify, image[None]) for image in images[failed]])
             self.trace.fallbacks += int(failed.sum())
             self.trace.resets += self.method.protocol.carries_state

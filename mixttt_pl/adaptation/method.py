@@ -33,10 +33,12 @@ class Method:
         depth: Of those, only the ones in this leading share of the classifier's layers.
         statistics: What BatchNorm uses. source is the stored statistics; batch is each batch's own; running is the
             batch's in a step, which moves the stored ones that predict; prior is 16 parts stored and 1 the batch's.
+        small_call: With batch statistics, a call of fewer images adds those of the latest calls. 0 is as published.
         reset: When the weights return to the source's.
         predict: Before or after the last update.
         every: With reset never, update after every so many images, however they are batched. By default each batch.
         epochs: Makes the method offline, with so many passes over the test set before it predicts.
+        sample: Makes it offline too: the stages observe up to so many of the test images, and then predict all.
         offline_batch_size: Images in a batch of those passes.
         guard: With reset never, return to the source weights when the predictions collapse to a few classes.
         skip_above: With reset sample, leave unadapted the images that the model predicts with this confidence.
@@ -58,10 +60,12 @@ class Method:
     weights: Literal["all", "norm", "encoder", "encoder+head"] = "all"
     depth: float = 1.0
     statistics: Statistics = "source"
+    small_call: int = 8
     reset: Literal["sample", "batch", "never"] = "batch"
     predict: Literal["before", "after"] = "after"
     every: int | None = None
     epochs: int = 0
+    sample: int | None = None
     offline_batch_size: int = 256
     guard: bool = False
     skip_above: float | None = None
@@ -78,9 +82,9 @@ class Method:
         if not isinstance(self.stages, tuple | list) or not all(isinstance(stage, Stage) for stage in self.stages):
             raise TypeError("stages must be a list of Stage objects.")
         object.__setattr__(self, "stages", tuple(self.stages))
-        for name in ("steps", "epochs"):
+        for name in ("steps", "epochs", "small_call"):
             check_count(name, getattr(self, name), 0)
-        for name in ("every", "offline_batch_size", "average", "pool_size", "chunk"):
+        for name in ("every", "sample", "offline_batch_size", "average", "pool_size", "chunk"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         for name in ("clip", "memory_limit") if self.lr == "auto" else ("lr", "clip", "memory_limit"):
@@ -94,10 +98,13 @@ class Method:
         faults = {
             "mixup and epochs need an objective: choose a method with -c": not task and (self.mixup or self.epochs),
             "average with an objective needs reset: sample and predict: after": (
-                task and self.average > 1 and (self.reset, self.predict) != ("sample", "after")
+                task and not task.optional and self.average > 1 and (self.reset, self.predict) != ("sample", "after")
             ),
             "every and guard need reset: never, and no epochs": (self.every or self.guard) and not self.online,
             "every above 1 needs predict: before": (self.every or 1) > 1 and self.predict == "after",
+            "sample needs stages, reset: batch, and no epochs": (
+                self.sample and (not self.stages or self.reset != "batch" or self.epochs)
+            ),
             "skip_above needs reset: sample": self.skip_above is not None and self.reset != "sample",
             "epochs need reset: batch or never, and predict: after": (
                 self.epochs and (self.reset == "sample" or self.predict == "before")
@@ -124,7 +131,7 @@ class Method:
 
     @property
     def protocol(self) -> Protocol:
-        settings = {name: getattr(self, name) for name in ("reset", "every", "epochs", "statistics")}
+        settings = {name: getattr(self, name) for name in ("reset", "every", "epochs", "statistics", "sample")}
         return protocol(learns=self.learns, staged=bool(self.stages), **settings)
 
     @property

@@ -60,6 +60,12 @@ def image_moments(values: Tensor) -> Tensor:
     return torch.cat([values.mean(places), values.square().mean(places)], 1)
 
 
+def batch_moments(values: Tensor) -> Tensor:
+    """The mean of `image_moments` over the images."""
+    values, places = precise(values), [0, *range(2, values.ndim)]
+    return torch.cat([values.mean(places), values.square().mean(places)])
+
+
 def apply_affine(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Maps the channels of N x C x ... values."""
     shape = (-1, values.shape[1], *[1] * (values.ndim - 2))
@@ -70,8 +76,8 @@ def folded(layer: Any, scale: Tensor, shift: Tensor) -> dict[str, Tensor]:
     """The stored statistics with which a BatchNorm acts as if its input had been mapped."""
     mean, variance, eps = layer.running_mean, layer.running_var, getattr(layer, "eps", 1e-5)
     return {
-        "running_mean": ((mean - shift) / scale).to(mean.dtype),
-        "running_var": ((variance + eps) / scale.square() - eps).to(variance.dtype),
+        "running_mean": (mean - shift).div_(scale).to(mean.dtype),
+        "running_var": (variance.to(scale.dtype) + eps).div_(scale.square()).sub_(eps).to(variance.dtype),
     }
 
 
@@ -93,6 +99,7 @@ class NormLayer:
         self.stores_statistics = is_batch_norm(layer)
         self._can_train = self.stores_statistics and isinstance(layer, _BatchNorm)
         self._replaced: dict[str, Tensor] = {}
+        self._folded: tuple[Affine | None, dict[str, Tensor]] = None, {}
         layer.register_forward_pre_hook(self._before)
         layer.register_forward_hook(self._after, always_call=True)
 
@@ -119,7 +126,10 @@ class NormLayer:
         if affine is None:
             return None
         if self._can_train and statistics == "source" and affine[0].ndim == 1 and not affine[0].requires_grad:
-            self._replace(folded(layer, *affine))  # This spares a pass over the activations.
+            # Folding spares a pass over the activations, and a map that stays the same is folded once.
+            if affine is not self._folded[0]:
+                self._folded = affine, folded(layer, *affine)
+            self._replace(self._folded[1])
             return None
         return (apply_affine(values, *affine), *inputs[1:])
 

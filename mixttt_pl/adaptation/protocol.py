@@ -1,6 +1,7 @@
 """How a method must be fed."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 
@@ -11,11 +12,12 @@ class Protocol:
     Args:
         unit: What a prediction depends on. image: nothing but the image. batch: the call that it comes in. stream:
             the images before it, however they were cut into calls. set: all images, which come in one call.
+            sample: a sample of all images, which `Loop.study` can be given first.
         carries_state: Whether a call depends on the calls before it.
         interval: For a stream, the images between updates.
     """
 
-    unit: Literal["image", "batch", "stream", "set"]
+    unit: Literal["image", "batch", "stream", "set", "sample"]
     carries_state: bool
     interval: int | None = None
 
@@ -24,9 +26,14 @@ class Protocol:
         return self.unit == "set"
 
 
-def protocol(*, learns: bool, staged: bool, reset: str, every: int | None, epochs: int, statistics: str) -> Protocol:
+@cache
+def protocol(
+    *, learns: bool, staged: bool, reset: str, every: int | None, epochs: int, statistics: str, sample: int | None
+) -> Protocol:
     """`learns`: the method takes steps. `staged`: it lists stages."""
     carries_state = reset == "never"
+    if sample:
+        return Protocol("sample", carries_state)
     if epochs:
         return Protocol("set", carries_state)
     if reset == "sample" or not (learns or staged or statistics in ("batch", "prior")):

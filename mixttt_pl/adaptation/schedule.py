@@ -8,7 +8,10 @@ from torch import Tensor
 from mixttt_pl.adaptation.draws import ORDER
 from mixttt_pl.adaptation.episodes import Episodes
 from mixttt_pl.adaptation.memory import Budget
+from mixttt_pl.adaptation.recent import content_key
 from mixttt_pl.adaptation.step import Context, Step
+
+STUDIED_AT_ONCE = 64
 
 
 class Schedule:
@@ -21,6 +24,7 @@ class Schedule:
 
     def logits(self, images: Tensor, indices: list[int]) -> Tensor:
         run = {"image": self._each_image, "batch": self._batch, "stream": self._stream, "set": self._whole_set}
+        run["sample"] = self._sampled
         return run[self.method.protocol.unit](images, indices)
 
     def next_epoch(self, images: Tensor, indices: list[int]) -> bool:
@@ -41,6 +45,25 @@ class Schedule:
                 step.learn(first=state.episode.steps)
         state.epoch += 1
         return True
+
+    def study(self, batch: Tensor) -> None:
+        """Shows the stages the next images of a sample."""
+        first = self.state.count
+        Step(self.context, batch, list(range(first, first + len(batch)))).observe()
+        self.state.count += len(batch)
+
+    def _sampled(self, images: Tensor, indices: list[int]) -> Tensor:
+        """Without an earlier study, the sample is of this call. Contents choose it, so the order changes nothing."""
+        if not self.state.studied:
+            self.state.reset()
+            self.state.note_shape(images)
+            rows = sorted(range(len(images)), key=lambda row: content_key(images[row]))[: self.method.sample]
+            for start in range(0, len(rows), STUDIED_AT_ONCE):
+                self.study(images[rows[start : start + STUDIED_AT_ONCE]])
+        batches = torch.arange(len(images)).split(self.method.offline_batch_size)
+        return torch.cat(
+            [Step(self.context, images[rows], [indices[row] for row in rows]).answer() for rows in batches]
+        )
 
     def _each_image(self, images: Tensor, indices: list[int]) -> Tensor:
         logits: dict[int, Tensor] = {}

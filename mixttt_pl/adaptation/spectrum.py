@@ -31,7 +31,7 @@ class Spectrum(nn.Module):
     def filter(self, coefficients: Tensor, gain: Tensor, offset: Tensor) -> Tensor:
         """The images in [0, 1] after a gain for each coefficient and an offset for each channel."""
         planes = self.rows.T @ (coefficients * gain) @ self.columns
-        return (_along_channels(self.axes.T, planes) + offset[..., None, None]).clamp(0, 1)
+        return _along_channels(self.axes.T, planes).add_(offset[..., None, None]).clamp_(0, 1)
 
     def signatures(self, coefficients: Tensor) -> Tensor:
         """N x (C x bands): the log of the mean power in each radial band of each colour axis."""
@@ -55,16 +55,23 @@ class Spectrum(nn.Module):
 
     @cached_property
     def _band_means(self) -> Tensor:
-        members = nn.functional.one_hot(self._places.long().clamp(max=BANDS - 1), BANDS).to(self.axes)
-        members[0] = 0
-        members = members[:, members.any(0)]
-        return members / members.sum(0)
+        members = self._places.long().clamp(max=BANDS - 1)[:, None] == torch.arange(BANDS, device=self.axes.device)
+        members[0] = False
+        members = members[:, members.any(0)].to(self.axes)
+        return members.div_(members.sum(0))
 
     @cached_property
     def _interpolation(self) -> Tensor:
         weights = torch.softmax(-2 * (self._places - (self._places @ self._band_means)[:, None]).square(), 0)
         weights[:, 0] = 0
         return weights
+
+
+def gain_at(cells: Tensor, size: list[int]) -> Tensor:
+    """From a C x h x w gain for cells of frequencies, the one for each coefficient. It leaves the mean colour alone."""
+    gain = nn.functional.interpolate(cells[None], size, mode="bilinear")[0]
+    gain[:, 0, 0] = 1
+    return gain
 
 
 def _along_channels(matrix: Tensor, images: Tensor) -> Tensor:

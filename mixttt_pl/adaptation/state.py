@@ -11,8 +11,13 @@ from torch.utils._pytree import tree_map_only
 from mixttt_pl.adaptation.episodes import Episodes
 from mixttt_pl.adaptation.method import Method
 from mixttt_pl.adaptation.model import PrivateModel
+from mixttt_pl.adaptation.pictures import holds_pictures
 from mixttt_pl.adaptation.recent import Recent
 from mixttt_pl.adaptation.selection import adapted_names
+from mixttt_pl.adaptation.small_calls import Noted
+from mixttt_pl.storage.migrations import FORMAT_VERSION
+
+PLAIN_PARTS = ("count", "epoch", "waiting", "shapes", "statistics", "studied")
 
 
 class State:
@@ -30,6 +35,12 @@ class State:
         self.count = self.epoch = 0
         self.waiting: list[Tensor] = []
         """The images since a stream's last update."""
+        self.shapes: list[list[int]] = []
+        """Those of its images, the latest last."""
+        self.statistics: Noted = {}
+        """Those of the latest calls, for a small one."""
+        self.studied = False
+        """Whether the stages have been given a sample that stands for all later calls."""
         self.episode, self.recent = Episodes(self.model, self.method), Recent()
         for stage in self.stages:
             stage.memory = {}
@@ -42,37 +53,39 @@ class State:
             if part is not None:
                 part.memory = {}
 
+    def note_shape(self, images: Tensor) -> None:
+        if [shape := list(images.shape[1:])] != self.shapes[-1:]:
+            self.shapes = [*(other for other in self.shapes if other != shape), shape]
+
     def state_dict(self) -> dict[str, Any]:
-        """The live tensors, not copies."""
-        return {
-            "count": self.count,
-            "epoch": self.epoch,
-            "waiting": self.waiting,
-            "episode": self.episode.memory,
-            "memory": self.objective.memory if self.objective else {},
-            "stages": {stage.name: stage.memory for stage in self.stages},
-            "recent": self.recent.memory,
-        }
+        """Tensors and plain values. The tensors are the live ones, not copies."""
+        stages = {stage.name: stage.saved_memory() for stage in self.stages}
+        return self._own_parts() | {"format_version": FORMAT_VERSION, "stages": stages}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Takes over the tensors themselves."""
-        state = state if "stages" in state else self._from_version_1(state)
-        self.episode.memory = state["episode"]
-        self.count, self.epoch, self.waiting = state["count"], state["epoch"], state["waiting"]
-        self.recent.memory = state.get("recent", {})
-        if self.objective:
-            self.objective.memory = state["memory"]
+        if state["episode"]["names"] is None:
+            names = adapted_names(self.model.original_layout, self.method, torch_norms_only=True)
+            state = state | {"episode": state["episode"] | {"names": names}}
+        self._load_own_parts(state)
         for stage in self.stages:
-            stage.memory = state["stages"].get(stage.name, {})
+            stage.load_memory(state["stages"].get(stage.name, {}))
+        self.recent = Recent()
+        if state.get("recent"):
+            self.recent.add(*state["recent"])
+
+    def holds_pictures(self) -> bool:
+        memories = [part.memory for part in (self.objective, *self.stages) if part]
+        return holds_pictures([self.waiting, *memories], self.shapes)
 
     @contextmanager
     def transaction(self, undo: bool = False) -> Iterator[None]:
         """Puts everything back if the block raises, or with `undo` in any case."""
-        state, before = self.state_dict(), None
-        if undo or self.method.protocol.carries_state or self.method.protocol.whole_set:
-            stages = {stage.name: (_copy if stage.in_place else dict)(stage.memory) for stage in self.stages}
-            before = state | {key: _copy(state[key]) for key in ("episode", "memory")}
-            before |= {"waiting": list(self.waiting), "stages": stages}
+        protocol, before = self.method.protocol, None
+        if undo or protocol.carries_state or protocol.unit in ("set", "sample"):
+            before = self._own_parts() | {"waiting": list(self.waiting)}
+            before |= {key: _copy(before[key]) for key in ("episode", "memory") if self.objective}
+            memories, recent = [(_copy if s.in_place else dict)(s.memory) for s in self.stages], self.recent
         succeeded = False
         try:
             yield
@@ -81,19 +94,28 @@ class State:
             if not succeeded and before is None:
                 self.restart()
             elif not succeeded and before is not None:
-                self.load_state_dict(before)
+                self._load_own_parts(before)
+                self.recent = recent
+                for stage, memory in zip(self.stages, memories, strict=True):
+                    stage.memory = memory
 
-    def _from_version_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        """It had torch.optim's state, a place for the guard, and only torch's own norm layers."""
-        optimizer = {
-            name: value for name, value in state["episode"]["optimizer"].get(0, {}).items() if value is not None
-        }
-        if "step" in optimizer:
-            optimizer["step"] = optimizer["step"].view(1)
-        names = adapted_names(self.model.original_layout, self.method, torch_norms_only=True)
-        episode = state["episode"] | {"optimizer": optimizer, "names": names}
-        return state | {"episode": episode, "stages": {"guard": state["guard"]}}
+    def _own_parts(self) -> dict[str, Any]:
+        memories = {"episode": self.episode.memory, "memory": self.objective.memory if self.objective else {}}
+        return {name: getattr(self, name) for name in PLAIN_PARTS} | memories
+
+    def _load_own_parts(self, state: dict[str, Any]) -> None:
+        self.episode.memory = state["episode"]
+        vars(self).update({name: state[name] for name in PLAIN_PARTS})
+        if self.objective:
+            self.objective.memory = state["memory"]
 
 
-def _copy(memory: dict[str, Any]) -> dict[str, Any]:
-    return tree_map_only(Tensor, Tensor.clone, memory)
+def _copy(value: Any) -> Any:
+    """With a clone of every tensor. It runs at each call, where a general tree walk would cost more than the clones."""
+    if type(value) is dict:
+        return {key: _copy(part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([part if type(part) is str else _copy(part) for part in value])
+    if value is None or isinstance(value, int | float):
+        return value
+    return value.clone() if isinstance(value, Tensor) else tree_map_only(Tensor, Tensor.clone, value)

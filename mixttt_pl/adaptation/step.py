@@ -16,6 +16,7 @@ from mixttt_pl.adaptation.model import PrivateModel, Setting, classify
 from mixttt_pl.adaptation.norms import Correction
 from mixttt_pl.adaptation.objectives.base import Gradient, Mix, Views, unmixed
 from mixttt_pl.adaptation.outputs import Output
+from mixttt_pl.adaptation.small_calls import LatestStatistics
 from mixttt_pl.adaptation.source import Source
 from mixttt_pl.adaptation.stages.base import Predict, Stage, overrides
 from mixttt_pl.adaptation.state import State
@@ -45,6 +46,7 @@ class Step:
         weights: The adapted weights as one vector. `source_weights` is that vector before any update.
         source: `source.pool` has the source images, and `source.summary` their statistics.
         classes: The number of logits.
+        trace: What has happened in this call.
         notes: For stages to leave things for later hooks of this step.
     """
 
@@ -54,8 +56,14 @@ class Step:
         self._context, self._episodes = context, episodes or context.state.episode
         self._objective, self._stages = context.state.objective, context.state.stages
         self.weights, self.source_weights = self._episodes.weights, self.model.source_weights
-        self.classes = self.model.classes
+        self.classes, self.trace = self.model.classes, context.trace
         self._keys = indices[: self._episodes.count]
+        self._statistics, self._latest = self.method.statistics, None
+        if self._statistics == "batch" and self.method.small_call and self.method.protocol.unit in ("batch", "stream"):
+            small = len(images) < self.method.small_call
+            if self.model.has_batch_norm and (small or not self.method.cuda_graph):
+                self._latest = LatestStatistics(context.state.statistics, len(images), small)
+                self._statistics = "source" if small else "batch"
 
     def logits(self, images: Tensor, weights: Tensor | None = None, correction: Correction | None = None) -> Tensor:
         """N x classes, by default with the adapted weights and the stages' correction."""
@@ -157,7 +165,7 @@ class Step:
         shared = logits_wanted and bool(views) and views[0] is batch and not episodes.buffers
         descend = partial(self._descend, logits_wanted=logits_wanted, shared=shared)
         views = (*views, batch) if logits_wanted else views
-        if self.method.cuda_graph and graphs.can_capture(self.model.device):
+        if self.method.cuda_graph and not self._latest and graphs.can_capture(self.model.device):
             variant = logits_wanted, shared, self.model.low_precision
             loss, drift, finite, logits = graphs.replayed(descend, views, episodes, variant)
         else:
@@ -178,7 +186,7 @@ class Step:
         current = self.weights.detach().requires_grad_()
 
         def differentiate(weights: Tensor, views: Views) -> Gradient:
-            setting = Setting(weights, episodes.buffers, self.method.statistics, self._correction)
+            setting = Setting(weights, episodes.buffers, self._statistics, self._correction)
             (loss, wish, *logits), gradient = self.model.differentiate(
                 objective.packed_outcome, *views, setting=setting
             )
@@ -210,6 +218,8 @@ class Step:
     def _filter_output(self, logits: Tensor) -> Tensor:
         for stage in self._stages:
             logits = stage.filter_output(self, logits)
+        if self._latest:
+            self._context.state.statistics = self._context.state.statistics | self._latest.noted
         return logits
 
     def _diagnosis(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -223,11 +233,11 @@ class Step:
         corrections = [found for stage in self._stages if (found := stage.correction(self)) is not None]
         if len(corrections) > 1:
             raise ValueError("Only one of a method's stages can correct the statistics.")
-        return corrections[0] if corrections else None
+        return corrections[0] if corrections else self._latest
 
     def _setting(self, weights: Tensor | None, correction: Correction | None = None) -> Setting:
         """For a prediction. Statistics that the steps have moved go with the adapted weights alone."""
-        statistics = "source" if self.method.statistics == "running" else self.method.statistics
+        statistics = "source" if self._statistics == "running" else self._statistics
         buffers = None if weights is self.source_weights else self._episodes.buffers
         return Setting(
             self.weights if weights is None else weights, buffers, statistics, correction or self._correction

@@ -1,4 +1,4 @@
-"""What `align` needs to know of the source images. It holds statistics, and no image."""
+"""What `auto` needs to know of the source images. It holds statistics, and no image."""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -11,17 +11,19 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from mixttt_pl.adaptation.augment import translated
 from mixttt_pl.adaptation.model import PrivateModel, Setting, classify
 from mixttt_pl.adaptation.norms import NormLayer, image_moments
-from mixttt_pl.adaptation.pool import Pool
+from mixttt_pl.adaptation.pool import Reader
 from mixttt_pl.adaptation.spectrum import BANDS, Spectrum
 from mixttt_pl.files import replacing
+from mixttt_pl.storage.migrations import FORMAT_VERSION
 
-FORMAT_VERSION = 1
 LOGITS, FEATURES = "logits", "features"
 FEWEST_IMAGES = 8
 IMAGES_FOR_A_CLASS = 10
 MOST_IN_A_BATCH, MOST_BATCH_BYTES = 64, 2**31
+MIRRORED_OF_A_CLASS, MOST_MIRRORED = 24, 384
 MOST_CLASS_VALUES = 4_000_000
 UNKNOWN_CLASS_SHARE = 0.5
 """The share of the variance between images that is put down to their classes, where it cannot be measured."""
@@ -44,6 +46,8 @@ class Summary:
         mirror_agreement: The share of images whose mirror image gets the same class.
         identity: What it was made with: a hash of the weights, and the preprocessing where that is known.
         classes: The class names, where they are known.
+        mirror_counts: For each class, how many of its images kept it in the mirror, and how many were tried.
+        translation_agreement: The share of those that kept it when moved by a few pixels.
     """
 
     count: int
@@ -54,10 +58,16 @@ class Summary:
     mirror_agreement: float
     identity: dict[str, Any] = field(default_factory=dict)
     classes: list[str] | None = None
+    mirror_counts: list[list[int]] | None = None
+    translation_agreement: float | None = None
 
     @cached_property
     def spectrum(self) -> Spectrum:
         return Spectrum(self.pixels["axes"], *self.shape[1:])
+
+    @cached_property
+    def floored_variances(self) -> dict[str, Tensor]:
+        return {key: floored(moments["variance"]) for key, moments in self.layers.items()}
 
     def whitened(self, signatures: Tensor) -> Tensor:
         """In units in which the source's signatures have mean 0 and deviation 1 in every direction."""
@@ -72,7 +82,7 @@ class Summary:
 
     @classmethod
     def from_dict(cls, content: dict[str, Any]) -> "Summary":
-        return cls(**{field.name: content[field.name] for field in fields(cls)})
+        return cls(**{field.name: content[field.name] for field in fields(cls) if field.name in content})
 
     def save(self, path: str | Path) -> None:
         """Writes the file that `adapt` takes as `summary`, and the commands as --data.summary."""
@@ -88,9 +98,14 @@ class Summary:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
+def floored(variance: Tensor) -> Tensor:
+    """Safe to divide by: a dead channel has no variance."""
+    return variance + 1e-3 * variance.median() + 1e-12
+
+
 @torch.no_grad()
-def measure(model: PrivateModel, pool: Pool) -> Summary:
-    """One pass over the pool, and one over the mirror images of up to 256 of them."""
+def measure(model: PrivateModel, pool: Reader) -> Summary:
+    """One pass over the pool, and two over other views of a few images of each class."""
     if len(pool) < FEWEST_IMAGES:
         raise ValueError(f"A summary needs at least {FEWEST_IMAGES} source images, and better 1,000 or more.")
     shape = pool[:1].shape[1:]
@@ -103,12 +118,14 @@ def measure(model: PrivateModel, pool: Pool) -> Summary:
     sums: dict[str, Counter[str]] = defaultdict(Counter)
     signatures, probabilities, pixels = [], [], Counter[str]()
     by_class = model.classes * IMAGES_FOR_A_CLASS <= len(pool)
+    kept = torch.zeros(model.classes, 3, dtype=torch.int64)
     for images in pool.batches(size):
         vectors = _vectors(model, images)
         probabilities.append(vectors[LOGITS].softmax(1))
         by_class &= model.classes * sum(rows.shape[1] for rows in vectors.values()) <= MOST_CLASS_VALUES
         for key, rows in vectors.items():
             _add(sums[key], rows, probabilities[-1] if by_class else None)
+        _count_kept(kept, model, images, vectors[LOGITS].argmax(1).tolist())
         coefficients = spectrum(images)
         signatures.append(spectrum.signatures(coefficients))
         pixels.update(
@@ -117,13 +134,11 @@ def measure(model: PrivateModel, pool: Pool) -> Summary:
     shares, signature = torch.cat(probabilities), torch.cat(signatures)
     if not shares.isfinite().all():
         raise ValueError("The model's logits for the source images are not finite.")
-    stride = -(-len(pool) // 256)
-    parts = (pool[start : start + size * stride : stride] for start in range(0, len(pool), size * stride))
-    mirrored = torch.cat([model.run(classify, images.flip(3)) for images in parts])
-    agreement = (mirrored.argmax(1) == shares[::stride].argmax(1)).float().mean().item()
+    mirrored, tried, moved = kept.sum(0).tolist()
     layers = {key: _moments(found, shares.sum(0)) for key, found in sums.items() if found["count"] == len(pool)}
     values: Any = {"axes": axes, **pixels, **_whitening(signature.mean(0), torch.atleast_2d(signature.T.cov()))}
-    summary = Summary(len(pool), list(shape), values, layers, shares.mean(0), agreement)
+    summary = Summary(len(pool), list(shape), values, layers, shares.mean(0), mirrored / tried)
+    summary.mirror_counts, summary.translation_agreement = kept[:, :2].tolist(), moved / tried
     _add(sums["signature"], summary.whitened(signature), shares if by_class else None)
     between = _moments(sums["signature"], shares.sum(0))["between"]
     summary.pixels["between"] = between if by_class else between / 4  # Spectra say less of the class than features.
@@ -158,6 +173,18 @@ def _vectors(model: PrivateModel, images: Tensor) -> dict[str, Tensor]:
     vectors = {key: rows[0] for key, rows in seen.items() if [len(part) for part in rows] == [len(images)]}
     # Any change of a few logits looks like a mix of classes, so without such layers the features must show a shift.
     return (vectors or {FEATURES: features}) | {LOGITS: logits}
+
+
+def _count_kept(counts: Tensor, model: PrivateModel, images: Tensor, classes: list[int]) -> None:
+    """Adds to each class's images that kept it in the mirror, were tried, and kept it when moved, up to a limit."""
+    rows = []
+    for row, predicted in enumerate(classes):
+        if counts[predicted, 1] < MIRRORED_OF_A_CLASS and counts[:, 1].sum() < MOST_MIRRORED:
+            counts[predicted, 1] += 1
+            rows.append(row)
+    for column, view in ((0, images[rows].flip(3)), (2, translated(images[rows]))) if rows else ():
+        for row, predicted in zip(rows, model.run(classify, view).argmax(1).tolist(), strict=True):
+            counts[classes[row], column] += predicted == classes[row]
 
 
 def _add(sums: Any, rows: Tensor, shares: Tensor | None) -> None:

@@ -10,6 +10,7 @@ import yaml
 from jsonargparse import get_loader
 
 from mixttt_pl.presets import find_config, read_yaml
+from mixttt_pl.storage.configs import config_with_todays_stages
 
 
 def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
@@ -18,8 +19,9 @@ def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
     parser.add_argument("-c", "--config", action="append", default=[])
     found, rest = parser.parse_known_args(args[1:])
     paths = [find_config(name, kind) for name in found.config]
+    contents = [config_with_todays_stages(read_yaml(path)) for path in paths]
     # Given a path, the parser would decode by the locale, and its message for a slip would not name the file.
-    configs = [f"--config={yaml.safe_dump(read_yaml(path), sort_keys=False)}" for path in paths]
+    configs = [f"--config={yaml.safe_dump(content, sort_keys=False)}" for content in contents]
     return [args[0], *configs, *rest], [path.stem for path in paths]
 
 

@@ -17,7 +17,18 @@ from mixttt_pl.runs.request import Request, is_stage, with_stage_settings
 from mixttt_pl.runs.run import RESULTS
 from mixttt_pl.text import printable
 
-PASSED_ON = ("data", "model", "module", "datamodule", "check", "health", "diagnose", "save_adapted", "continue_from")
+PASSED_ON = (
+    "data",
+    "model",
+    "module",
+    "datamodule",
+    "check",
+    "health",
+    "diagnose",
+    "save_adapted",
+    "save_pictures",
+    "continue_from",
+)
 TROUBLES = {
     "unreadable_count": "unreadable images were left out",
     "skipped_updates": "updates were not finite, and were skipped",
@@ -38,9 +49,10 @@ class Evaluate(Command):
         add_model_arguments(parser)
         parser.add_argument("--name", type=str | None, help="The method's name in reports. By default the configs'.")
         for flag, kind, default, summary in (
-            ("--health", bool, True, "Judge without labels whether each shift is real, and whether adapting helps."),
+            ("--health", bool, True, "State without labels whether there is a shift, and what adapting has done."),
             ("--diagnose", bool, False, "Per-sample methods: record error, drift and features by step."),
-            ("--save_adapted", bool | None, None, "Write the last state to adapted.ckpt. By default, of one stream."),
+            ("--save_adapted", bool | None, None, "Write adapted.ckpt: the static models, and one stream's state."),
+            ("--save_pictures", bool, False, "Allow test pictures in adapted.ckpt, the journal and TensorBoard."),
             ("--continue_from", str | None, None, "Start each stream from this adapted.ckpt."),
         ):
             parser.add_argument(flag, type=kind, default=default, help=summary)

@@ -2,24 +2,37 @@
 
 from pathlib import Path
 
+from mixttt_pl.adaptation.static import contents
 from mixttt_pl.cli.lightning import Parser
 from mixttt_pl.cli.model_flags import add_module_argument
-from mixttt_pl.models.export import PROGRAMS
-from mixttt_pl.runs.export import export
+from mixttt_pl.models.export import WEIGHTS
+from mixttt_pl.runs.export import FORMATS, export
 from mixttt_pl.text import printable
 
 
 def main(args: list[str]) -> None:
     parser = Parser(prog="mixttt export", description="Writes a run's last state as a static model.")
     parser.add_argument("run", type=str, help="A run's folder, or an adapted checkpoint.")
-    parser.add_argument("--out", type=str, required=True, help="A .pt2, .onnx, .safetensors or .pth file to write.")
+    parser.add_argument("--out", type=str, required=True, help=f"The file to write: {', '.join(FORMATS)}.")
+    parser.add_argument("--shift", type=str | int | None, help="Which domain or shift, where the run has several.")
     add_module_argument(parser)
     options = parser.instantiate(parser.parse_args(args[1:]))
     out = Path(options.out).expanduser()
-    architecture, lost = export(Path(options.run).expanduser(), out, options.module)
-    if out.suffix in PROGRAMS:
-        print(printable(f"Wrote {out}. It takes any number of images in [0, 1], {architecture.preprocessing}."))
-    else:
+    written = export(Path(options.run).expanduser(), out, options.module, options.shift)
+    if out.suffix in WEIGHTS:
         print(printable(f"Wrote {out}, under the keys of the weights that came in."))
-    if lost:
-        print(f"Part of the gain is lost, since those keys cannot hold {'; '.join(lost)}. .pt2 and .onnx keep it.")
+    else:
+        print(printable(f"Wrote {out}. It takes any number of images in [0, 1], {written.architecture.preprocessing}."))
+    record = written.record
+    print(
+        printable(
+            f"It holds the model with {contents(record)}, for shift {record['name']} of {record['images']} images."
+        )
+    )
+    if record["agreement"]:
+        agreeing, compared = record["agreement"]
+        print(f"It agrees with the run on {agreeing} of {compared} of those ({100 * agreeing / compared:.0f}%).")
+    else:
+        print("How often it agrees with the run was not measured.")
+    if written.all_classes:
+        print("Those keys cannot hold the restriction to a subset of the classes. .pt2 and .onnx keep it.")

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from abc import abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -44,6 +45,14 @@ class Images(Dataset):
 
     def path(self, index: int) -> str:
         return ""
+
+    def content_key(self, index: int) -> bytes:
+        """A hash of one image that does not depend on its name or place. For a file, it takes no decoding."""
+        try:
+            content = Path(path).read_bytes() if (path := self.path(index)) else self.read(index).tobytes()
+        except OSError:  # Decoding will report it.
+            content = b""
+        return hashlib.sha256(content).digest()
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,6 +1,6 @@
 """Lays shifts out as streams, cuts those into batches, and deals them to devices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -56,6 +56,27 @@ class ShiftData(LightningDataModule):
         ranks = [range(len(images)) if images.order is None else images.order.argsort() for images in sets]
         pairs = zip(self.shift_of[positions], self.index_of[positions], strict=True)
         return np.array([ranks[shift][index] for shift, index in pairs], np.int64)
+
+    def stream_of(self, positions: np.ndarray) -> np.ndarray:
+        spans = np.searchsorted([span.stop for span in self.spans], positions, side="right")
+        return np.array([span.stream for span in self.spans])[spans]
+
+    def images_at(self, positions: Iterable[int]) -> torch.Tensor:
+        """N x C x H x W, read again."""
+        return _stacked([self.shifts[self.shift_of[place]].images[int(self.index_of[place])][0] for place in positions])
+
+    def sample(self, stream: int, count: int, batch_size: int) -> Iterator[torch.Tensor]:
+        """Batches of up to `count` of a stream's images in all. Their contents alone choose and order them."""
+        positions = np.flatnonzero(self.stream_of(np.arange(len(self.done))) == stream)
+        keys = [self.shifts[self.shift_of[place]].images.content_key(int(self.index_of[place])) for place in positions]
+        chosen = positions[sorted(range(len(keys)), key=keys.__getitem__)[:count]]
+        spans = [
+            Span(stream, start, min(start + batch_size, len(chosen))) for start in range(0, len(chosen), batch_size)
+        ]
+        batches = _Batches(self.shifts, self.shift_of[chosen], self.index_of[chosen], spans)
+        for batch in DataLoader(batches, batch_size=None, num_workers=self.options.num_workers):
+            if batch["positions"]:
+                yield batch["images"]
 
     def unmatched(self) -> dict[str, list[str]]:
         """What was passed over in any shift, by kind."""
@@ -116,7 +137,10 @@ class _Batches(Dataset):
                 positions.append(position)
             except UnreadableImageError as error:
                 unreadable[position] = str(error)
-        if len({image.dtype for image in images}) > 1:  # In a mixed stream, only some shifts may be bytes.
-            images = [as_floats(image) for image in images]
-        pixels = torch.stack(images) if images else torch.empty(0)
-        return {"stream": span.stream, "images": pixels, "positions": positions, "unreadable": unreadable}
+        return {"stream": span.stream, "images": _stacked(images), "positions": positions, "unreadable": unreadable}
+
+
+def _stacked(images: list[torch.Tensor]) -> torch.Tensor:
+    if len({image.dtype for image in images}) > 1:  # In a mixed stream, only some shifts may be bytes.
+        images = [as_floats(image) for image in images]
+    return torch.stack(images) if images else torch.empty(0)

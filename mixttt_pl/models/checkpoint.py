@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
-from mixttt_pl.files import check_version
+from mixttt_pl.adaptation.static import HOOKED, add_hooks, chosen, made_static
 from mixttt_pl.models.architecture import USER_CLASS, Architecture
 from mixttt_pl.models.build import around, build, example_for
 from mixttt_pl.models.cutting import give_logits
@@ -20,23 +21,32 @@ from mixttt_pl.models.state_dicts import check_finite, fill
 from mixttt_pl.models.tensors import read_tensors, write_tensors
 from mixttt_pl.models.user_code import UserClass
 from mixttt_pl.presets import find_checkpoint, shipped_checkpoints
+from mixttt_pl.storage.migrations import FORMAT_VERSION, migrated
 
-FORMAT_VERSION = 1
 PREFIX = "network."
 SPLIT = ("holdout", "source_count", "held_out")
 
 
-def load(checkpoint: str | Path) -> Network:
-    """A network on the CPU and in eval mode.
+def load(checkpoint: str | Path, shift: str | int | None = None) -> Network:
+    """A network on the CPU and in eval mode. An adapted checkpoint gives the static model that an export gives.
 
     Args:
         checkpoint: A file that mixttt wrote, a shipped checkpoint's name, a transformers folder, or timm/NAME,
             torchvision/NAME or hf/NAME for pretrained weights.
+        shift: Which shift of an adapted checkpoint, where it has several.
     """
     if is_pretrained(checkpoint):
         return pretrained_network(checkpoint, UNSET)
     path = find_checkpoint(checkpoint)
-    return rebuild(read(path), path)
+    content = read(path)
+    return with_gain(rebuild(content, path), content, shift)
+
+
+def with_gain(network: Network, content: dict[str, Any], shift: str | int | None = None) -> Network:
+    """Gives the rebuilt network of an adapted checkpoint the statistics and the filter of its stream."""
+    if isinstance(content.get("export"), list) or shift is not None:
+        made_static(network, chosen(content.get("export") or "This checkpoint holds no shifts.", shift))
+    return network
 
 
 def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = None) -> Network:
@@ -66,6 +76,8 @@ def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = 
     beside = path.with_suffix(".summary")
     shipped = path in shipped_checkpoints().values() and beside.exists()
     network.summary = read_tensors(beside) if shipped else content.get("summary")
+    for rest in content.get(HOOKED, []):
+        add_hooks(network, rest)
     return network.eval()
 
 
@@ -80,6 +92,7 @@ def header(model: nn.Module) -> dict[str, Any]:
     if not isinstance(model, Network) or model.architecture is None:
         return {"format_version": FORMAT_VERSION, "hyper_parameters": None}
     described = {"format_version": FORMAT_VERSION, "hyper_parameters": model.architecture.describe()}
+    described |= {HOOKED: getattr(model, HOOKED)} if hasattr(model, HOOKED) else {}
     return described | (model.split or {}) | ({"layout": asdict(model.layout)} if model.layout else {})
 
 
@@ -91,8 +104,7 @@ def read(path: Path) -> dict[str, Any]:
             f"{path} is not a mixttt checkpoint. The commands take a state dict with --model.backbone or --module, "
             "and `mixttt import` converts those of TTT and TTT++."
         )
-    check_version(content, FORMAT_VERSION, path)
-    return content
+    return migrated(content, "checkpoint", path)
 
 
 def is_checkpoint(content: dict[str, Any]) -> bool:
@@ -103,9 +115,10 @@ def is_checkpoint(content: dict[str, Any]) -> bool:
 
 
 def fingerprint(model: nn.Module) -> str:
-    """The SHA-256 of a model's weights and buffers."""
+    """The SHA-256 of a model's weights and buffers, and of the tensors in a static model's hooks."""
     digest = hashlib.sha256()
-    for name, value in sorted([*model.named_parameters(), *model.named_buffers()], key=lambda item: item[0]):
+    hooked = [(HOOKED, value) for value in tree_leaves(getattr(model, HOOKED, [])) if isinstance(value, Tensor)]
+    for name, value in sorted([*model.named_parameters(), *model.named_buffers(), *hooked], key=lambda item: item[0]):
         digest.update(name.encode())
         digest.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()

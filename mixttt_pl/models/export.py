@@ -44,11 +44,11 @@ def write_program(static: nn.Module, architecture: Architecture, path: Path) -> 
         _check(write(program, notes, scratch), static, architecture, path)
 
 
-def write_weights(network: Network, static: nn.Module | None, path: Path) -> None:
+def write_weights(network: Network, static: nn.Module, path: Path) -> None:
     """A .safetensors or .pth file of the network's weights, under the keys of the file that they came from.
 
     Args:
-        static: The model that the file must predict as. None if the keys cannot hold all of it.
+        static: The model that the file must predict as.
     """
     assert network.architecture is not None
     layout = network.layout or Layout({checkpoint.PREFIX + key: key for key in network.state_dict()}, ["state_dict"])
@@ -66,7 +66,7 @@ def write_weights(network: Network, static: nn.Module | None, path: Path) -> Non
             header = {} if network.layout else checkpoint.header(network)
             write_tensors(header | layout.wrapped(weights), scratch)
             stored = layout.unwrapped(read_tensors(scratch))
-        _check(_reloaded(network, layout, stored), static or network, network.architecture, path)
+        _check(_reloaded(network, layout, stored), static, network.architecture, path)
 
 
 def _reloaded(network: Network, layout: Layout, stored: Mapping[str, Tensor]) -> Network:

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from mixttt_pl.files import check_version
 from mixttt_pl.models import checkpoint, foreign
 from mixttt_pl.models.architecture import Architecture, numbered
 from mixttt_pl.models.network import Network
@@ -20,6 +19,7 @@ from mixttt_pl.models.stated import Stated
 from mixttt_pl.models.tensors import read_tensors
 from mixttt_pl.models.user_code import Spec, UserClass
 from mixttt_pl.presets import find_checkpoint
+from mixttt_pl.storage.migrations import migrated
 
 log = logging.getLogger(__name__)
 
@@ -117,16 +117,22 @@ def _open_file(name: str, options: ModelOptions, user_class: UserClass | None, f
     path = find_checkpoint(name)
     content = read_tensors(path)
     if checkpoint.is_checkpoint(content):
-        check_version(content, checkpoint.FORMAT_VERSION, path)
+        content = migrated(content, "checkpoint", path)
         from_python = content.get("hyper_parameters", {}) is None
         if not from_python or not (user_class or options.backbone):
-            network = checkpoint.rebuild(content, path, user_class)
+            network = checkpoint.with_gain(checkpoint.rebuild(content, path, user_class), content)
             record = {key: value for key, value in content.items() if key != "state_dict"}
             opened = Opened(network, name, "the checkpoint", record, user_class)
             options.check_against(opened.architecture, name)
             if options.key is not None:
                 raise ValueError(f"{name} holds one set of weights: leave out --model.key.")
             return opened
+        records = content["export"] if isinstance(content.get("export"), list) else []
+        if len(records) > 1 or any(record["corrections"] or record["filter"] for record in records):
+            raise ValueError(
+                f"{path} holds a stream of your own model, whose gain is not in its weights alone. In Python, "
+                "`restore` it and call `export()`."
+            )
         content = {"state_dict": content["state_dict"]}
     stated = Stated(content, path, own_class=user_class is not None)
     options = options.or_else(fed).or_else(stated.options())

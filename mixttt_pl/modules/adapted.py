@@ -12,9 +12,11 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from mixttt_pl.adaptation.loop import Loop
+from mixttt_pl.adaptation.schedule import STUDIED_AT_ONCE
 from mixttt_pl.data.images import UNLABELLED, as_floats
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.modules.comparing import UNCOMPARED, compared_sample
+from mixttt_pl.modules.references import References
 
 MOST_PROBABILITIES, TOP_CLASSES = 20, 5
 log = logging.getLogger(__name__)
@@ -46,6 +48,7 @@ class AdaptedModule(LightningModule):
     Args:
         make_loop: Gives the Loop for the network, once that is on its device.
         seed: Of that sample.
+        save_pictures: Let the journal hold the test images in a state, and not their positions.
     """
 
     dtype: torch.dtype
@@ -53,7 +56,12 @@ class AdaptedModule(LightningModule):
     """Set before the run starts."""
 
     def __init__(
-        self, network: nn.Module, data: ShiftData, make_loop: Callable[[nn.Module], Loop], seed: int = 0
+        self,
+        network: nn.Module,
+        data: ShiftData,
+        make_loop: Callable[[nn.Module], Loop],
+        seed: int = 0,
+        save_pictures: bool = False,
     ) -> None:
         super().__init__()
         self.network, self.data, self.make_loop, self.seed = network, data, make_loop, seed
@@ -61,13 +69,15 @@ class AdaptedModule(LightningModule):
         """Each is called with every piece, as soon as that is finished."""
         self._stream: int | None = None
         self._warm = False
+        self._references = None if save_pictures else References(data)
 
     def on_test_start(self) -> None:
         self.loop = self.make_loop(self.network)
         self._first_state = self.loop.state_dict()
+        unit = self.loop.method.protocol.unit
         # A method that carries nothing still gathers statistics, which are the stream's if one device sees all of it.
-        gathers = self.loop.method.protocol.unit != "image" and self.trainer.world_size == 1
-        self._keeps_state = self.data.whole_streams or gathers
+        gathers = unit != "image" and self.trainer.world_size == 1
+        self._keeps_state = self.data.whole_streams or gathers or unit == "sample"
         count = len(self.data.done)
         labelled = any((shift.images.labels != UNLABELLED).any() for shift in self.data.shifts)
         sampled = self.trainer.predicting and not labelled
@@ -96,13 +106,18 @@ class AdaptedModule(LightningModule):
     validation_step = predict_step = test_step
     on_validation_epoch_end = on_predict_epoch_end = on_test_epoch_end
 
+    def load_stream(self, state: dict[str, Any] | None) -> None:
+        """Gives the Loop a state from the journal, or else the one that each stream starts from."""
+        references = self._references or References(self.data)
+        self.loop.load_state_dict(references.resolved(state) if state else self._first_state)
+
     def _adapt(self, images: Tensor, positions: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
         """The adapted and the unadapted logits of the rows that are `left`."""
         indices = torch.from_numpy(self.data.index_of)[positions]
         compared = self._compared[positions]
         unadapted, seconds_each = self._unadapted(images, compared | self._outputs_wanted)
         if self.loop.method.protocol.whole_set:
-            self._passes(images, indices, int(positions[0]))
+            self._passes(images, indices, positions)
         logits = []
         for unit in torch.arange(len(images)).split(self._unit_size(images)):
             rows = unit[left[unit]]
@@ -110,6 +125,8 @@ class AdaptedModule(LightningModule):
                 continue
             started = time.perf_counter()
             logits.append(self.loop(_rows_of(images, rows), indices[rows]))
+            if self._references and self._keeps_state and self.loop.holds_pictures():
+                self._references.note(_rows_of(images, rows), positions[rows])
             own, source = logits[-1].cpu(), unadapted[rows].cpu()
             confidence, prediction = own.softmax(1).max(1)
             piece = self._work(int(positions[rows[0]]), started)
@@ -150,10 +167,12 @@ class AdaptedModule(LightningModule):
             return self.loop.chunk_size(images)
         return method.protocol.interval or len(images)
 
-    def _passes(self, images: Tensor, indices: Tensor, position: int) -> None:
+    def _passes(self, images: Tensor, indices: Tensor, positions: Tensor) -> None:
         started = time.perf_counter()
         while self.loop.next_epoch(images, indices):
-            self._finish(self._work(position, started))
+            if self._references and self.loop.holds_pictures():
+                self._references.note(images, positions)
+            self._finish(self._work(int(positions[0]), started))
             started = time.perf_counter()
 
     def _work(self, position: int, started: float) -> Piece:
@@ -178,12 +197,19 @@ class AdaptedModule(LightningModule):
     def _enter(self, stream: int) -> None:
         if stream != self._stream and self._keeps_state:
             self._save()
-            self.loop.load_state_dict(self.journal.state(stream) or self._first_state)
+            state, sample = self.journal.state(stream), self.loop.method.sample
+            self.load_stream(state)
+            if sample and not state:  # Every device studies the same sample, and so comes to the same model.
+                started, position = time.perf_counter(), next(s.start for s in self.data.spans if s.stream == stream)
+                batches = self.data.sample(stream, sample, STUDIED_AT_ONCE)
+                self.loop.study(as_floats(batch, self.dtype) for batch in batches)
+                self.journal.add(self._work(position, started))
         self._stream = stream
 
     def _save(self) -> None:
         if self._stream is not None:
-            self.journal.save(self._stream, self.loop.state_dict() if self._keeps_state else None)
+            state = self.loop.state_dict() if self._keeps_state else None
+            self.journal.save(self._stream, self._references.referring(state) if state and self._references else state)
 
 
 def _takes_predictions(callback: Callback) -> bool:

@@ -48,7 +48,7 @@ class _WithoutPixels(Adapter):
     def health(self, images: Tensor | None = None, predictions: Tensor | None = None) -> NoReturn:
         raise ValueError(NO_PIXELS)
 
-    def frozen(self) -> str:
+    def frozen(self, images: Tensor | None = None) -> str:
         return NO_PIXELS
 
 
@@ -161,7 +161,7 @@ class AdaptiveClassifier(LightningModule):
     @property
     def _order_matters(self) -> bool:
         protocol = self.method.protocol
-        return not (self._keeps_order or protocol.unit == "image" or protocol.whole_set) and not self._is_plain
+        return not (self._keeps_order or protocol.unit in ("image", "set", "sample")) and not self._is_plain
 
     @property
     def _is_plain(self) -> bool:
@@ -171,7 +171,7 @@ class AdaptiveClassifier(LightningModule):
     def _begin(self, images: Tensor, loader: int) -> bool:
         """Gives a new loader a new adapter, and says whether it did."""
         if loader == self._loader:
-            if self.method.protocol.whole_set:
+            if self.method.protocol.unit in ("set", "sample"):
                 raise ValueError("This method is offline, and needs all of a loader's images in one batch.")
             return False
         self._loader, self._normalisation = loader, self._normalisation_of(self._loaders()[loader], images)

@@ -35,7 +35,7 @@ def clear_falls(fixed: np.ndarray, broken: np.ndarray) -> np.ndarray:
     and so do not dilute the others.
     """
     changed = fixed + broken
-    tests = max(1, np.count_nonzero(0.5**changed <= FALSE_ALARMS))
+    tests = max(1, int(np.count_nonzero(0.5**changed <= FALSE_ALARMS)))
     return stats.binom.cdf(fixed, changed, 0.5) <= FALSE_ALARMS / tests
 
 

@@ -11,18 +11,19 @@ import yaml
 from lightning import Callback, seed_everything
 from torch import nn
 
+from mixttt_pl.adaptation.description import revisions
 from mixttt_pl.adaptation.inputs import check_memory
 from mixttt_pl.adaptation.selection import adapted_names
 from mixttt_pl.adapter import Adapter
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.files import write_text
-from mixttt_pl.models.checkpoint import fingerprint
+from mixttt_pl.models import checkpoint
 from mixttt_pl.modules.adapted import AdaptedModule, finished_positions
 from mixttt_pl.modules.progress import ImageProgress
 from mixttt_pl.runs import board
+from mixttt_pl.runs.ending import conclude, source_for_health
 from mixttt_pl.runs.environment import environment
-from mixttt_pl.runs.folder import begun_on_release, claim, complete_claim, has_legacy_order
-from mixttt_pl.runs.health import health_by_shift, source_for_health
+from mixttt_pl.runs.folder import begun_on_release, claim, complete_claim, has_legacy_order, uses_own_statistics
 from mixttt_pl.runs.identity import array_digest, contents, digest, file_digest, released_part
 from mixttt_pl.runs.journal import FOLDER, discard
 from mixttt_pl.runs.keeper import JournalKeeper
@@ -55,6 +56,8 @@ class Evaluation:
     def __init__(self, request: Request, out: Path, command: Command = "test") -> None:
         if has_legacy_order(out):
             request = replace(request, data=replace(request.data, legacy_order=True))
+        if request.method.statistics == "batch" and uses_own_statistics(out):
+            request = replace(request, method=replace(request.method, small_call=0))
         self.request, self.out, self.command = request, out, command
         method, seed = request.method, request.seed_everything
         seed_everything(seed, workers=True, verbose=False)
@@ -68,9 +71,11 @@ class Evaluation:
         shifts, protocol = self.inputs.shifts(seed, labelled=command != "predict"), method.protocol
         whole_streams = protocol.whole_set or protocol.carries_state
         self.data = ShiftData(shifts, self.inputs.options, seed, protocol.whole_set, whole_streams)
+        if method.statistics == "batch" and protocol.unit != "image":  # A small batch rests on those before it.
+            self.data.whole_streams |= any(span.stop - span.start < method.small_call for span in self.data.spans)
         self._check()
         self.keeper = JournalKeeper(out)
-        callbacks: list[Callback] = [self.keeper, LiveBoard()]
+        callbacks: list[Callback] = [self.keeper, LiveBoard(request.save_pictures)]
         callbacks += [ImageProgress()] if request.trainer.get("enable_progress_bar") is not False else []
         fixed = {"enable_progress_bar": False, "enable_checkpointing": False}
         self.trainer = make_trainer(out, request.trainer | fixed, *callbacks)
@@ -114,7 +119,7 @@ class Evaluation:
             request.save_adapted and not self._stateful
         ):
             raise ValueError("--save_adapted and --continue_from are for methods that never reset, such as tent.")
-        if request.save_adapted and not self._saves_state:
+        if request.save_adapted and not self._one_stream:
             raise ValueError("--save_adapted needs one stream: give one shift, or --data.stream continual.")
 
     @property
@@ -124,7 +129,11 @@ class Evaluation:
 
     @property
     def _saves_state(self) -> bool:
-        return self.request.save_adapted is not False and self._stateful and not self.data.spans[-1].stream
+        return self.request.save_adapted is not False and self._stateful
+
+    @property
+    def _one_stream(self) -> bool:
+        return not self.data.spans[-1].stream
 
     @property
     def _limits(self) -> dict[str, Any]:
@@ -155,11 +164,12 @@ class Evaluation:
             "command": self.command,
             "name": request.name,
             "method": request.method.describe(),
+            "revisions": revisions(request.method),
             "seed": request.seed_everything,
             "precision": self.trainer.precision,  # On a CPU, Lightning turns 16-mixed into bf16-mixed.
             "stream": data.options.stream,
             "batch_size": data.options.batch_size,
-            "weights": {"checkpoint": request.ckpt_path, "sha256": fingerprint(self.inputs.network)},
+            "weights": {"checkpoint": request.ckpt_path, "sha256": checkpoint.fingerprint(self.inputs.network)},
             "continued_from": file_digest(request.continue_from),
             "source": source or None,
             "corruptions": min(origins, default=None),  # type: ignore[type-var]
@@ -200,7 +210,9 @@ class Evaluation:
         """Whether all the run's files are there. A deleted one is made again, by running again."""
         out, released = self.out, begun_on_release(self.out)
         files = [RESULTS, PREDICTIONS, *([DIAGNOSTICS] if self.request.diagnose else [])]
-        files += [ADAPTED] if self._saves_state and (self.request.save_adapted or not released) else []
+        files += (
+            [ADAPTED] if self._saves_state and self._one_stream and (self.request.save_adapted or not released) else []
+        )
         if released and (out / PREDICTIONS).exists():
             check_labels(out, self.data, self.inputs.classes)
         return all((out / file).exists() for file in files) and not (out / FOLDER).exists()
@@ -214,7 +226,8 @@ class Evaluation:
 
     def _adapt(self) -> None:
         self.keeper.digest = digest(self.identity)
-        module = AdaptedModule(self.inputs.network, self.data, self._make_adapter)
+        seed, pictures = self.request.seed_everything, self.request.save_pictures
+        module = self.module = AdaptedModule(self.inputs.network, self.data, self._make_adapter, seed, pictures)
         quietly = {"return_predictions": False} if self.command == "predict" else {"verbose": False}
         getattr(self.trainer, self.command)(module, datamodule=self.data, **quietly)
 
@@ -240,16 +253,18 @@ class Evaluation:
             raise ValueError(f"The run ended after {done} of {total} images, as if by a StopIteration in a step.")
         if "images" not in outcome:
             raise ValueError(f"No image could be read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
-        if self._saves_state:
-            if state := self.keeper.journal.state(0):
-                self.adapter.load_state_dict(state)
-            self.adapter.save(out / ADAPTED)
+
+        def enter(stream: int) -> None:
+            self.module.load_stream(self.keeper.last_state(stream))
+
+        ending = conclude(self.adapter, self.data, outcome["images"], enter, self.request.health, self._saves_state)
+        if self._saves_state and self._one_stream:
+            self.adapter.save(out / ADAPTED, self.request.save_pictures, export=ending.records)
+        elif self._saves_state:
+            checkpoint.save(self.inputs.network, out / ADAPTED, export=ending.records)
         facts = self.facts | environment(self.trainer.strategy.root_device, self.trainer.world_size)
         if self.request.health:
-            healths = health_by_shift(self.adapter, self.data, outcome)
-            facts["shifts"] = [
-                shift | {"health": health} for shift, health in zip(facts["shifts"], healths, strict=True)
-            ]
+            facts["shifts"] = [shift | {"health": ending.healths.get(n)} for n, shift in enumerate(facts["shifts"])]
         facts |= {"plan": self.adapter.plan, "unmatched": self.data.unmatched()}
         write_run(out, outcome, self.data, self.inputs.classes, facts)
         for logger in self.trainer.loggers:

@@ -1,6 +1,7 @@
 """Ownership of an output folder."""
 
 import json
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -11,12 +12,14 @@ from filelock import FileLock, Timeout
 
 from mixttt_pl.differences import differences
 from mixttt_pl.files import check_version, write_text
+from mixttt_pl.runs.journal import discard
+from mixttt_pl.storage.migrations import FORMAT_VERSION, migrated
 
-FORMAT_VERSION = 1
 CLAIM = "run.json"
 WORK = ("results.json", "predictions.csv", "diagnostics.npz", "tuned.yaml", "trials.json", "*.ckpt", "journal/*")
 OUTPUTS = ("config.yaml", *WORK)
 Identity = dict[str, Any]
+log = logging.getLogger(__name__)
 
 
 def new_folder(parent: str, name: str) -> Path:
@@ -49,10 +52,16 @@ def claim(
     with lock:
         path, wanted = folder / CLAIM, json.loads(json.dumps(identity, default=str))
         if path.exists() and _holds_work(folder):
-            stored = read_json(path, FORMAT_VERSION)
+            stored = _read_claim(folder)
             if not stored.get("complete"):
                 wanted = comparable(stored["identity"], wanted)
-            if changed := differences(stored["identity"], wanted):
+            changed = differences(stored["identity"], wanted)
+            unfinished = (folder / "journal").exists() and not (folder / "results.json").exists()
+            if changed and unfinished and all(line.startswith("revisions") for line in changed):
+                log.warning("%s was begun by an earlier revision of this method, so the run starts again.", folder)
+                discard(folder / "journal")
+                _write_claim(folder, wanted)
+            elif changed:
                 raise ValueError(f"{folder} holds a different run ({'; '.join(changed[:6])}). Choose another --out.")
         elif path.exists():
             read_json(path, FORMAT_VERSION)  # Refuses a user's file of this name.
@@ -89,6 +98,15 @@ def has_legacy_order(folder: Path) -> bool:
     if not ((folder / CLAIM).exists() and _holds_work(folder)):
         return False
     return "file_order" not in read_json(folder / CLAIM, FORMAT_VERSION)["identity"]
+
+
+def uses_own_statistics(folder: Path) -> bool:
+    """Whether the folder holds work of a run of version 1 with batch statistics, whose small calls had no others."""
+    return has_legacy_order(folder) and _read_claim(folder)["identity"].get("method", {}).get("small_call") == 0
+
+
+def _read_claim(folder: Path) -> dict[str, Any]:
+    return migrated(read_json(folder / CLAIM, FORMAT_VERSION), "claim", folder / CLAIM)
 
 
 def read_json(path: Path, newest: int) -> dict[str, Any]:

@@ -9,11 +9,10 @@ from uuid import uuid4
 import torch
 from torch import Tensor
 
-from mixttt_pl.files import check_version
 from mixttt_pl.models.checkpoint import read_tensors, write_tensors
 from mixttt_pl.modules.adapted import Piece
+from mixttt_pl.storage.migrations import FORMAT_VERSION, migrated
 
-FORMAT_VERSION = 1
 FOLDER = "journal"
 SAVE_SECONDS = 3.0
 # Saves that take longer than this are spaced further apart, so that they stay near a tenth of the time.
@@ -96,6 +95,4 @@ def _write(content: dict[str, Any], path: Path) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    stored = read_tensors(path)
-    check_version(stored, FORMAT_VERSION, path)
-    return stored["content"]
+    return migrated(read_tensors(path), "journal", path)["content"]

@@ -31,6 +31,11 @@ class JournalKeeper(Callback):
         """Set on the first device if nothing is left to do, which the others cannot always see."""
         self.outcome: Piece = {}
         """After the run: all the devices' pieces, joined."""
+        self._states_elsewhere: dict[int, dict[str, Any]] = {}
+
+    def last_state(self, stream: int) -> dict[str, Any] | None:
+        """After the run, whichever device had the stream."""
+        return self._states_elsewhere.get(stream) or self.journal.state(stream)
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         self._group: Any = dist.new_group(backend="gloo", timeout=PATIENCE) if trainer.world_size > 1 else None
@@ -54,6 +59,11 @@ class JournalKeeper(Callback):
             pieces.append(selected(piece, new & ~counted))
             counted |= new
         self.outcome = joined(pieces)
+        streams = {span.stream for span in pl_module.data.spans}
+        for states in self._gathered(
+            {} if self._shared else {stream: self.journal.state(stream) for stream in streams}
+        ):
+            self._states_elsewhere |= {stream: state for stream, state in states.items() if state}
         if not self._shared and trainer.local_rank == 0:
             discard(self.journal.folder)
 

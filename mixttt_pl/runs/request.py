@@ -13,6 +13,7 @@ from mixttt_pl.methods import changed
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.runs.inputs import Inputs
 from mixttt_pl.runs.trainer import trainer_for_parsing
+from mixttt_pl.storage.configs import config_with_todays_stages
 
 Command = Literal["validate", "test", "predict"]
 ClassPath = str | dict[str, Any] | None
@@ -36,6 +37,7 @@ class Request:
     health: bool = True
     diagnose: bool = False
     save_adapted: bool | None = None
+    save_pictures: bool = False
     continue_from: str | None = None
 
     def read_inputs(self, command: Command, released: bool = False) -> Inputs:
@@ -67,7 +69,7 @@ def with_stage_settings(method: Method, settings: dict[str, Any]) -> Method:
 
 def parse_request(config: dict[str, Any], where: str) -> Request:
     """From plain values, in the layout of a config file for `mixttt test`."""
-    parser, config = _parser(), deepcopy(config)
+    parser, config = _parser(), config_with_todays_stages(deepcopy(config))
     by_stage: dict[str, Any] = {}
     section = config.setdefault("method", {})
     for name in [name for name in section if is_stage(name.partition(".")[0])]:

@@ -20,9 +20,9 @@ from mixttt_pl.modules.comparing import UNCOMPARED
 from mixttt_pl.runs import metrics
 from mixttt_pl.runs.folder import read_json, write_json
 from mixttt_pl.runs.review import write_review
+from mixttt_pl.storage.migrations import FORMAT_VERSION
 from mixttt_pl.text import csv_path, csv_text
 
-FORMAT_VERSION = 1
 RESULTS, PREDICTIONS, DIAGNOSTICS = "results.json", "predictions.csv", "diagnostics.npz"
 ADAPTED = "adapted.ckpt"
 COLUMNS = ["shift", "severity", "index", "path", "label", "source_prediction", "prediction", "confidence"]
@@ -42,7 +42,7 @@ class Run:
         """The model's. Where results.json lacks them, those that predictions.csv names, and numbers for the rest."""
         if "classes" in self.results:
             return self.results["classes"]
-        names = {}
+        names: dict[str, str] = {}
         for row in read_predictions(self.folder):
             names |= {row[column]: row[f"{column}_name"] for column in ("label", "prediction")}
         count = 1 + max(self.rows[column].max() for column in ("label", "source_prediction", "prediction"))

@@ -12,6 +12,7 @@ import yaml
 from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment
 
+from mixttt_pl.adaptation.description import revisions
 from mixttt_pl.adaptation.inputs import check_count, check_range
 from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.adaptation.method import Method
@@ -27,9 +28,9 @@ from mixttt_pl.runs.identity import contents, released_part
 from mixttt_pl.runs.request import Request
 from mixttt_pl.runs.search import Sample, Trial, run_trials, search_space
 from mixttt_pl.runs.trainer import full_precision_name, refuse_torchrun
+from mixttt_pl.storage.migrations import FORMAT_VERSION
 from mixttt_pl.summaries import summary_for
 
-FORMAT_VERSION = 1
 TUNED, TRIALS = "tuned.yaml", "trials.json"
 DEFAULT_MINUTES = 10.0
 
@@ -61,6 +62,7 @@ def tune(
     identity = {
         "method": method.describe(),
         "weights": fingerprint(inputs.network),
+        "revisions": revisions(method),
         "data": {f"{shift.name} {shift.severity}": [len(shift.indices), shift.images.digest()] for shift in shifts},
         "search": {name: str(distribution) for name, distribution in space.items()},
         "batch_size": batch_size,

@@ -51,7 +51,8 @@ def test_a_refused_batch_leaves_the_stream_as_it_was(images, cause):
         ("mixttt", {"source": pool(), "test_weight": (0.5, 1.5)}, ValueError, "from 0 to 1"),
         ("mixttt", {"source": pool(), "test_weight": (1, 0.5)}, ValueError, "lower end first"),
         ("mixttt", {"source": pictures(4) * 255}, ValueError, "source images must lie in"),
-        ("mixttt", {"source": pool(size=16)}, ValueError, "give them one shape"),
+        ("mixttt", {"source": pool(size=16), "check": False}, ValueError, "give them one shape"),
+        ("mixttt", {"source": pool(size=16)}, ValueError, "cannot take the .* source images"),
         ("tttpp", {"source": pool(), "epochs": 0}, ValueError, "is offline"),
         ("ttt", {"guard": True}, ValueError, "need reset: never"),
         ("ttt", {"copies": 10**9}, ValueError, "Lower chunk or the objective's copies"),
@@ -75,7 +76,7 @@ def test_refuses_a_huge_pool_after_reading_one_image():
 
     source = Huge()
     with pytest.raises(ValueError, match="Lower pool_size"):
-        adapt(tiny(), "mixttt", source=source, pool_size=10**6)
+        adapt(tiny(), "mixttt", source=source, pool_size=10**6, check=False)
     assert source.reads == 1
 
 

@@ -63,7 +63,7 @@ def test_tent_is_the_one_pass_tent(steps):
     layers = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
     optimizer = torch.optim.Adam([p for layer in layers for p in layer.parameters()], 1e-3)
     adapter = adapt(source, "tent", steps=steps)
-    for batch in pictures(12).split(4):
+    for batch in pictures(24).split(8):
         for _ in range(steps):
             logits = model(batch)
             optimizer.zero_grad()
@@ -81,11 +81,11 @@ def test_tent_passes_a_batch_through_the_model_once():
 
 def test_norm_uses_the_batch_statistics():
     model = tiny("batch")
-    assert_close(adapt(model, "norm")(pictures(4)), deepcopy(model).train()(pictures(4)).detach(), **CLOSE)
+    assert_close(adapt(model, "norm")(pictures(8)), deepcopy(model).train()(pictures(8)).detach(), **CLOSE)
 
 
 def test_offline_tent_predicts_after_its_passes():
-    model, images = tiny("batch"), pictures(6)
+    model, images = tiny("batch"), pictures(8)
     online = adapt(model, "tent")
     for _ in range(3):
         online(images)
@@ -95,7 +95,7 @@ def test_offline_tent_predicts_after_its_passes():
 @pytest.mark.parametrize("name", [name for name in presets("methods") if name.startswith("mix")])
 def test_weight_one_is_the_base_method_bit_for_bit(name):
     def run(name, **settings):
-        adapter = adapt(tiny("batch"), name, source=pool(), **settings)
+        adapter = adapt(tiny("batch"), name, source=pool(), small_call=0, **settings)
         return torch.cat([adapter(batch) for batch in pictures(4).split(2)])
 
     base = run(name.removeprefix("mix"))

@@ -55,12 +55,11 @@ def test_takes_mixup_and_continues_from_a_saved_stream(name, tmp_path):
     base, mixed, resumed = run(adapter(None)), adapter(0.5), adapter(0.5)
     assert_close(run(adapter(1)), base, rtol=0, atol=1e-9)
     assert not torch.allclose(run(mixed), base)
-    mixed.save(tmp_path / "stream.ckpt")
+    mixed.save(tmp_path / "stream.ckpt", pictures=True)
     resumed.restore(tmp_path / "stream.ckpt")
     assert torch.equal(run(resumed), run(mixed))
 
 
-@pytest.mark.filterwarnings("ignore:BatchNorm takes")
 @pytest.mark.parametrize("name", [*LEARNING, "lame"])
 def test_one_image_a_call_gives_no_fault(name):
     adapter = adapt(tiny("batch"), name, source=pool())

@@ -16,7 +16,6 @@ from mixttt_pl.adaptation.objectives.base import Outcome
 from mixttt_pl.methods import changed, read_method, setting
 from mixttt_pl.presets import presets
 
-pytestmark = pytest.mark.filterwarnings("ignore:BatchNorm takes")
 CLOSE = {"rtol": 1e-8, "atol": 1e-8}
 
 
@@ -110,7 +109,7 @@ def test_no_update_leaves_momentum_alone_and_is_no_fault():
         def outcome(self, model, *views):
             return Outcome(*super().outcome(model, *views)[:2], update=views[0].any())
 
-    paused, unpaused = (adapt(tiny("batch"), "tent", objective=Choosy()) for _ in range(2))
+    paused, unpaused = (adapt(tiny("batch"), "tent", objective=Choosy(), small_call=0) for _ in range(2))
     paused(pictures(4)), unpaused(pictures(4))
     paused(0 * pictures(4))
     assert paused.trace.skipped_updates == 0
@@ -136,7 +135,8 @@ def test_a_subclass_may_wrap_a_built_in_loss():
         ("lame", ("batch", False, None)),
         ("tent", ("batch", True, None)),
         ("spectral_online", ("stream", True, 4)),
-        ("align", ("stream", True, 32)),
+        ("auto", ("batch", True, None)),
+        ("auto_offline", ("sample", False, None)),
         ("tttpp", ("set", False, None)),
     ],
 )
@@ -175,7 +175,7 @@ def test_harm_that_can_be_foreseen_is_named_once():
     with pytest.warns(UserWarning) as caught:
         for image in pictures(9).split(1):
             adapter(image)
-    assert ["batch of 1" in str(w.message) for w in caught] == [True, False] and "reset_below" in str(caught[1].message)
+    assert ["reset_below" in str(warning.message) for warning in caught] == [True]
 
 
 class Tape(TorchDispatchMode):
@@ -222,7 +222,7 @@ def test_a_replayed_update_reads_nothing_back_and_equals_an_eager_one(name, norm
     monkeypatch.setattr(graphs, "can_capture", lambda device: True)
     monkeypatch.setattr(graphs, "record", record)
     eager, graphed = (
-        adapt(tiny(norm), name, source=pool(), lr=0.05, cuda_graph=on, **settings) for on in (False, True)
+        adapt(tiny(norm), name, source=pool(), lr=0.05, cuda_graph=on, small_call=0, **settings) for on in (False, True)
     )
     for batch in (pictures(12) / 2).split(4):
         assert_close(graphed(batch), eager(batch), **CLOSE)

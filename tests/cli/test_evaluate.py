@@ -65,7 +65,7 @@ def test_the_files_hold_what_the_api_gives(own, rotation, photos, train, precisi
     assert [row["prediction_name"] for row in rows] == [CLASSES[number] for number in expected]
     assert all(Path(row["path"]).parent.name == row["label_name"] == CLASSES[int(row["label"])] for row in rows)
     assert found["shifts"][0]["error"] == pytest.approx(100 * (expected.numpy() != images.labels).mean())
-    assert (found["format_version"], found["precision"], found["method"]["steps"]) == (1, precision, 3)
+    assert (found["format_version"], found["precision"], found["method"]["steps"]) == (2, precision, 3)
     assert f"mixttt, {precision}" in capsys.readouterr().out
     events = EventAccumulator(str(RUN / "tensorboard")).Reload()
     drift = events.Scalars(f"weight_drift/{photos.name}_0")
@@ -218,7 +218,7 @@ def test_callbacks_get_logits_and_labels_and_tensorboard_follows_the_stream(own,
     wrong = torch.cat([outputs["logits"].argmax(1) != outputs["labels"] for outputs, _ in Watch.seen]).float()
     assert 100 * wrong.mean().item() == pytest.approx(found["mean"]["error"]) and wrong.any()
     _, tags = Watch.seen[1]
-    assert {"stream/error", "stream/unadapted_error", "stream/resets"} <= set(tags["scalars"]) and tags["images"]
+    assert {"stream/error", "stream/unadapted_error", "stream/resets"} <= set(tags["scalars"]) and not tags["images"]
     points = EventAccumulator(str(RUN / "tensorboard")).Reload().Scalars("stream/error")
     assert {point.step: point.value for point in points} == {32: 100 * wrong[:32].mean(), 40: 100 * wrong[32:].mean()}
     mixttt("predict", *own("source"), "--out", OTHER)
@@ -238,10 +238,10 @@ def test_a_warning_is_printed_once_as_a_sentence(own, monkeypatch):
     printed = []
     monkeypatch.setattr(warnings, "showwarning", lambda *warning: printed.append(warnings.formatwarning(*warning[:4])))
     warnings.simplefilter("always")
-    rows = [{"config": "tent", "ckpt_path": str(own("tent")[3]), "data": {"images": str(own("tent")[5])}}]
+    rows = [{"config": "norm", "ckpt_path": str(own("ttt")[3]), "data": {"images": str(own("tent")[5])}}]
     mixttt("benchmark", f"--methods={json.dumps(rows)}", "--shifts=[fog,contrast]", "--limit=2", "--out", RUN)
     (line,) = [line for line in printed if "BatchNorm" in line]
-    assert line.startswith("Warning: BatchNorm takes") and line.count("\n") == 1
+    assert line.startswith("Warning: This model has no BatchNorm") and line.count("\n") == 1
 
 
 def test_the_plan_and_each_shifts_health_are_printed_stored_and_reported(contrastive, train, capsys):
@@ -254,7 +254,7 @@ def test_the_plan_and_each_shifts_health_are_printed_stored_and_reported(contras
         train,
         "--data.shifts=[clean,contrast]",
     ]
-    mixttt("predict", "-c", "auto", *flags, "--out", RUN)
+    mixttt("predict", "-c", "auto", *flags, "--save_pictures=true", "--out", RUN)
     found, printed = results(RUN), capsys.readouterr().out
     clean, shifted = (shift["health"] for shift in found["shifts"])
     assert (clean["shift"], clean["images"]) == ("none", 42) and shifted["shift"] not in ("none", None)
@@ -263,8 +263,8 @@ def test_the_plan_and_each_shifts_health_are_printed_stored_and_reported(contras
     assert shifted["changed"] == pytest.approx(100 * np.mean(changes))
     assert found["plan"] in printed and f"Health of contrast 5: {shifted['summary']}" in printed
     tags = EventAccumulator(str(RUN / "tensorboard")).Reload().Tags()
-    assert "test_images_above_filtered" in tags["images"] and "health_gain/contrast_5" in tags["scalars"]
+    assert "test_images_above_filtered" in tags["images"] and "health_changed/contrast_5" in tags["scalars"]
     mixttt("predict", "-c", "norm", *flags, "--trainer.logger=false", "--out", OTHER)
     assert [shift["health"]["shift"] for shift in results(OTHER)["shifts"]] == [clean["shift"], shifted["shift"]]
     mixttt("report", RUN, OTHER, "--out=report")
-    assert f"auto,contrast 5,{shifted['shift']}," in Path("report/health.csv").read_text()
+    assert f'auto,contrast 5,"{shifted["summary"]}"' in Path("report/health.csv").read_text()

@@ -42,7 +42,7 @@ def test_the_shipped_checkpoints_stay_under_15_mb():
 def test_version_1_still_gives_its_logits_and_continues_its_stream():
     model, images = load(STORED / "v1" / "model.ckpt"), pictures(2, dtype=torch.float32)
     assert model(images)[0].tolist() == pytest.approx([-0.13561, 0.17504, 0.01846], abs=1e-4)
-    adapter = adapt(model, "tent", lr=0.05)
+    adapter = adapt(model, "tent", lr=0.05, small_call=0)
     adapter.restore(STORED / "v1" / "adapted.ckpt")
     adapter(images)
     assert adapter(images)[0].tolist() == pytest.approx([-1.34948, 0.67012, 0.17137], abs=1e-3)
@@ -62,7 +62,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"format_version": 2}, "Upgrade mixttt-pl"),
+        ({"format_version": 3}, "Upgrade mixttt-pl"),
         ({"architecture": {"class_path": "torch.nn.Identity"}}, "does not describe a network"),
         ({"architecture": {"backbone": "torch.nn.Identity"}}, "Unknown backbone"),
         ({"architecture": {"backbone": "timm/local-dir:model"}}, "is not available"),

@@ -68,7 +68,7 @@ def test_a_checkpoint_rebuilds_it_from_plain_settings_alone():
 def test_exported_weights_have_the_keys_of_the_folders_file():
     saved(transformers.ViTImageProcessor(size={"height": 16, "width": 16}))
     checkpoint.save(load("folder"), Path("ours.ckpt"))
-    write_weights(load("ours.ckpt"), None, Path("out.safetensors"))
+    write_weights(load("ours.ckpt"), load("ours.ckpt"), Path("out.safetensors"))
     assert_close(load_file("out.safetensors"), load_file("folder/model.safetensors"))
 
 

@@ -64,7 +64,17 @@ def test_a_lightning_module_gets_what_its_data_module_gives(mine, photos, hidden
     torch.save({"state_dict": lit.state_dict(), "hyper_parameters": {"width": 4}}, "epoch=9.ckpt")
     flags = ["--module=my_nets.Lit", "--ckpt_path", "epoch=9.ckpt", "--datamodule=my_nets.Photos"]
     flags += ["--datamodule.root", photos, "--datamodule.hidden", hidden]
-    mixttt("test", "-c", "norm", *flags, "--data.batch_size=5", "--data.class_order=stored", "--out", RUN)
+    mixttt(
+        "test",
+        "-c",
+        "norm",
+        *flags,
+        "--method.small_call=0",
+        "--data.batch_size=5",
+        "--data.class_order=stored",
+        "--out",
+        RUN,
+    )
     batches = mine.Photos(photos).test_dataloader()
     expected = torch.cat([lit.train()(images)["logits"] for images, _ in batches]).softmax(1).amax(1)
     assert confidences(RUN) == pytest.approx(expected.tolist(), abs=1e-4)

@@ -28,9 +28,10 @@ def close(name, norm):
 
 
 def adapter_for(name, norm):
+    """The recorded calls have 5 or 6 images, so they are compared as published."""
     model, (method, settings) = tiny(norm), CASES[name]
     model.load_state_dict(RECORDED["weights"][norm])
-    return adapt(model, method, source=pool(), **settings)
+    return adapt(model, method, source=pool(), small_call=0, **settings)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -38,7 +39,7 @@ def adapter_for(name, norm):
 def test_logits_and_descriptions(name, norm):
     adapter = adapter_for(name, norm)
     assert_close(released.logits_of(adapter, released.calls()), RECORDED["logits"][name, norm], **close(name, norm))
-    assert adapter.method.describe() == RECORDED["descriptions"][name]
+    assert adapter.method.describe() == RECORDED["descriptions"][name] | {"small_call": 0}
 
 
 @pytest.mark.filterwarnings("ignore")

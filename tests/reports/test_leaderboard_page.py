@@ -21,7 +21,6 @@ def script(monkeypatch):
     return importlib.import_module("leaderboard")
 
 
-@pytest.mark.filterwarnings("ignore:.*BatchNorm takes")
 @pytest.mark.slow
 def test_cells_kept_from_separate_runs_score_as_one_run(script, contrastive, train):
     class_folders(Path("domains/night"), 4, seed=3)

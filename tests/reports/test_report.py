@@ -95,7 +95,7 @@ def test_version_1_opens_and_a_newer_one_is_refused(capsys, tmp_path):
     assert float(table("cost")[0]["error"]) == pytest.approx(error, abs=1e-3)
     assert len(table("drift")) == 2
     shutil.copytree(STORED, "newer")
-    Path("newer/results.json").write_text(json.dumps(results(STORED) | {"format_version": 2}))
+    Path("newer/results.json").write_text(json.dumps(results(STORED) | {"format_version": 3}))
     assert "Upgrade mixttt-pl" in refusal(capsys, "report", "newer")
     assert "no finished run" in refusal(capsys, "report", "report")
 

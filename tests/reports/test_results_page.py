@@ -28,34 +28,18 @@ def test_a_run_replaces_its_own_rows_and_keeps_the_others(script):
     ]
 
 
-def test_health_is_scored_only_where_the_true_effect_is_clear(script):
-    shifts = [
-        ("auto", "32.30", "29.30", "helps"),  # A gain of 3, though the floats' difference is less.
-        ("auto", "30.00", "27.10", "harms"),
-        ("auto", "30.00", "40.00", "cannot tell"),
-        ("tent", "30.00", "40.00", "helps"),
-        ("tent", "30.00", "10.00", ""),
-    ]
-    _, *rows = script.health([["shuffled", method, "fog", "1000", *scores] for method, *scores in shifts])
-    assert rows == [
-        ["`auto`", "helps", "1", "1", "0", "0"],
-        ["`auto`", "harms", "1", "0", "1", "0"],
-        ["The others", "helps", "0", "0", "0", "0"],
-        ["The others", "harms", "1", "0", "0", "1"],
-    ]
-
-
 def test_the_page_shows_the_kept_scores(script, monkeypatch):
     docs = Path(shutil.copytree(ROOT / "docs", "docs"))
     monkeypatch.setattr(script, "PAGE", docs / "results.md")
-    monkeypatch.setattr(script, "SCORES", docs / "auto_checks.csv")
+    monkeypatch.setattr(script, "SCORES", docs / "field.csv")
     monkeypatch.setattr("sys.argv", ["tables.py", "nothing"])
     script.main()
-    for name in ("results.md", "auto_checks.csv"):
+    for name in ("results.md", "field.csv"):
         assert (docs / name).read_bytes() == (ROOT / "docs" / name).read_bytes()
 
     scores = list(csv.DictReader(script.SCORES.read_text().splitlines()))
-    for stream, _, *shown, _, _ in script.read_table(script.PAGE, "streams")[1:]:
-        for method, error in zip(("align", "auto"), shown, strict=True):
-            errors = [float(row["error"]) for row in scores if (row["stream"], row["method"]) == (stream, method)]
-            assert float(error) == pytest.approx(sum(errors) / len(errors), abs=0.06)
+    rows = script.read_table(script.PAGE, "field")[1:]
+    assert len(rows) == 18
+    for streams, _, _, _, error, *_ in rows:
+        errors = [float(row["error"]) for row in scores if (row["streams"], row["method"]) == (streams, "auto")]
+        assert float(error) == pytest.approx(sum(errors) / len(errors), abs=0.06)

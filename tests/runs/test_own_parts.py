@@ -57,10 +57,9 @@ def files(monkeypatch):
 
 def test_a_stage_is_tuned_resumed_saved_and_reported(monkeypatch, capsys):
     train, photos = class_folders(Path("train"), 40), class_folders(Path("photos"), 8, seed=1)
-    common = ["-c", "model.yaml", "--data.source", train, "--data.batch_size=6"]
-    mixttt(
-        "tune", "-c", "centre.yaml", *common, "--data.shifts=clean", "--search={centre.strength: [1.0]}", "--out=tuned"
-    )
+    common = ["-c", "model.yaml", "--data.source", train, "--data.batch_size=6", "--check=false"]
+    unseen = ["--data.images", class_folders(Path("unseen"), 4, seed=2), "--data.shifts=clean"]
+    mixttt("tune", "-c", "centre.yaml", *common, *unseen, "--search={centre.strength: [1.0]}", "--out=tuned")
     assert "--module" in capsys.readouterr().out
     test = ["test", "-c", "tuned/tuned.yaml", *common, "--data.images", photos, "--trainer.logger=false", "--out"]
     mixttt(*test, "whole")

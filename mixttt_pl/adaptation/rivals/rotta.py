@@ -21,7 +21,7 @@ from mixttt_pl.adaptation.stages.teacher import AveragedTeacher
 from mixttt_pl.adaptation.step import Step
 
 if TYPE_CHECKING:
-    from mixttt_pl.adaptation.static import Frozen
+    from mixttt_pl.adaptation.freezing import Frozen
 
 
 @dataclass

@@ -10,7 +10,7 @@ from mixttt_pl.adaptation.norms import Correction
 from mixttt_pl.adaptation.objectives.base import Views
 
 if TYPE_CHECKING:
-    from mixttt_pl.adaptation.static import Frozen
+    from mixttt_pl.adaptation.freezing import Frozen
     from mixttt_pl.adaptation.step import Step
 
 Predict = Callable[[Tensor], Tensor]
@@ -26,6 +26,8 @@ class Stage:
 
     name: ClassVar[str]
     """What its settings go by. By default the class's name in snake case."""
+    revision: ClassVar[int] = 1
+    """Of our own stages: raised when the same settings give other predictions, so that no old run passes for them."""
     needs_source: ClassVar[bool] = False
     """Whether it cannot go without `step.source.pool`."""
     uses_source: ClassVar[bool] = False
@@ -86,8 +88,24 @@ class Stage:
         """Whether to start again from the source weights."""
         return False
 
-    def export(self, step: "Step", frozen: "Frozen") -> None:
-        """Writes into `frozen` what a static model needs in order to keep this stage's gain."""
+    def export(self, step: "Step", frozen: "Frozen") -> "list[Frozen] | None":
+        """Writes into `frozen` what a static model needs to keep this stage's gain; or gives one for each shift."""
+        return None
+
+    def preview(self, step: "Step") -> dict[str, Tensor]:
+        """By name, what it makes of the step's images, for people to look at."""
+        return {"filtered": step.filtered} if overrides(self, "filter_input") else {}
+
+    def plan(self, step: "Step") -> str | None:
+        """A sentence on what it will do, given the model and the kind of source. The step has no images."""
+        return None
+
+    def saved_memory(self) -> dict[str, Any]:
+        """`memory` as tensors and plain values. A stage that keeps other types overrides this and `load_memory`."""
+        return self.memory
+
+    def load_memory(self, saved: dict[str, Any]) -> None:
+        self.memory = saved
 
 
 def overrides(stage: Stage, hook: str) -> bool:

@@ -10,7 +10,7 @@ from mixttt_pl.adaptation.stages.base import Stage
 from mixttt_pl.adaptation.step import Step
 
 if TYPE_CHECKING:
-    from mixttt_pl.adaptation.static import Frozen
+    from mixttt_pl.adaptation.freezing import Frozen
 
 
 @dataclass

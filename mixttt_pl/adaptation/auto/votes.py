@@ -1,4 +1,4 @@
-"""Uses the order of a stream that shows one class for a while, as video, bursts and sorted folders do."""
+"""The votes of `auto_video`: in a stream that shows one object for a while, earlier frames vote on each frame."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,8 @@ from mixttt_pl.adaptation.stages.base import Stage
 from mixttt_pl.adaptation.step import Step
 
 STAYS = np.array([0, 0.5, 0.8, 0.95, 0.99, 0.998])[:, None]
+ODD = 0.1
+"""The chance that an image is not of its run's class. An odd item survives if it is 9 x classes times likelier."""
 EVIDENCE_MEMORY, SWITCH_MEMORY = 0.99, 0.999
 SIGNIFICANCE = 3.5
 
@@ -19,6 +21,8 @@ SIGNIFICANCE = 3.5
 @dataclass
 class ClassOrder(Stage):
     """A causal hidden Markov filter over the classes, for several chances of staying, averaged by their evidence.
+
+    The hidden state is the class of the run. An image may be an odd one out, so a confident prediction can stand alone.
 
     It is on only while neighbouring predictions are more alike than any two: a model that predicts one class for
     everything would look sorted too. While it is off, the logits pass unchanged.
@@ -29,9 +33,10 @@ class ClassOrder(Stage):
     """
 
     correlation: float = 0.15
-    power: float = 0.7
+    power: float = 1.0
 
     name = "order"
+    revision = 2
     outlives_weights = True
     in_place = False
     touches_pixels = False
@@ -42,10 +47,6 @@ class ClassOrder(Stage):
 
     def filter_output(self, step: Step, logits: Tensor) -> Tensor:
         return self.smooth(logits)
-
-    @property
-    def ordered(self) -> bool:
-        return bool(self.memory.get("on"))
 
     def smooth(self, logits: Tensor) -> Tensor:
         """Takes the next N x classes logits of the stream."""
@@ -69,17 +70,6 @@ class ClassOrder(Stage):
             logits[list(smoothed)] = torch.from_numpy(np.stack(list(smoothed.values()))).to(logits)
         return logits
 
-    def shows_order(self, logits: Tensor) -> bool:
-        """Whether the switch would be on after N x classes logits that are no part of the stream."""
-        state: dict[str, Any] = {}
-        return [self._switch(state, shares) for shares in logits.softmax(1).cpu().double().numpy()][-1]
-
-    def smoothed(self, logits: Tensor) -> Tensor:
-        """The filter, always on, over N x classes logits that are no part of the stream."""
-        state: dict[str, Any] = {}
-        rows = [self._posterior(state, shares) for shares in logits.softmax(1).cpu().double().numpy()]
-        return torch.from_numpy(np.log(np.stack(rows))).to(logits)
-
     def _switch(self, state: dict[str, Any], shares: np.ndarray) -> bool:
         if "previous" not in state:
             state |= {"previous": shares, "total": shares, "weight": 1.0, "lag": 0.0, "own": 0.0, "squares": 0.0}
@@ -97,11 +87,11 @@ class ClassOrder(Stage):
         classes = len(shares)
         if "beliefs" not in state:
             state |= {"beliefs": np.full((len(STAYS), classes), 1 / classes), "evidence": np.zeros(len(STAYS))}
-        likelihood = shares**self.power
-        joint = (STAYS * state["beliefs"] + (1 - STAYS) / classes) * (
-            0.98 * likelihood / likelihood.sum() + 0.02 / classes
-        )
+        likelihood = shares**self.power / (shares**self.power).sum()
+        runs = STAYS * state["beliefs"] + (1 - STAYS) / classes
+        joint = runs * ((1 - ODD) * likelihood + ODD / classes)
         fit = joint.sum(1)
         state["beliefs"], state["evidence"] = joint / fit[:, None], EVIDENCE_MEMORY * state["evidence"] + np.log(fit)
         weights = np.exp(state["evidence"] - state["evidence"].max())
-        return weights @ state["beliefs"] / weights.sum()
+        own = likelihood * ((1 - ODD) * runs + ODD / classes) / fit[:, None]
+        return weights @ own / weights.sum() + 1e-30

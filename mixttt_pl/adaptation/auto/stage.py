@@ -1,0 +1,156 @@
+"""`auto` and `align`: sort a call's images into shifts, let each shift's candidates compete, answer with the winner."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from mixttt_pl.adaptation.auto import account, constants
+from mixttt_pl.adaptation.auto.correction import Correction
+from mixttt_pl.adaptation.auto.frames import Frames, picked, read_frames, without_repeats
+from mixttt_pl.adaptation.auto.learning import Learner, can_learn, is_needed
+from mixttt_pl.adaptation.auto.passes import Answer, Passes
+from mixttt_pl.adaptation.auto.plain import from_plain, to_plain
+from mixttt_pl.adaptation.auto.routing import STRAY, after_change, by_history, regrouped, route, with_room
+from mixttt_pl.adaptation.auto.settings import FilterSettings, MomentSettings, TeacherSettings
+from mixttt_pl.adaptation.auto.shift import NONE, Shift, candidate_names, studied
+from mixttt_pl.adaptation.auto.watch import Block, Watch
+from mixttt_pl.adaptation.stages.base import Predict, Stage
+from mixttt_pl.adaptation.step import Step
+
+if TYPE_CHECKING:
+    from mixttt_pl.adaptation.freezing import Frozen
+
+
+@dataclass
+class Auto(Stage):
+    """Corrects each shift of a stream where a trial shows that this helps. With `SelfTraining`, transformers learn.
+
+    Its memory holds the `shifts`, the `strays` and the images `seen`. All are immutable, and none holds an image.
+    """
+
+    filter: FilterSettings = field(default_factory=FilterSettings)
+    moments: MomentSettings = field(default_factory=MomentSettings)
+    teacher: TeacherSettings = field(default_factory=TeacherSettings)
+
+    revision = 2
+    uses_source = True
+    outlives_weights = True
+    in_place = False
+
+    @property
+    def shifts(self) -> list[Shift]:
+        return self.memory.get("shifts", [])
+
+    def observe(self, step: Step) -> None:
+        """Measures and answers in the same passes. `predict` hands that answer on."""
+        passes = Passes(step.model, step.source.summary)
+        frames, seen = without_repeats(read_frames(step.filtered, passes.summary), self.memory.get("seen"))
+        shifts, strays, routes = regrouped(self.shifts, self.memory.get("strays"), frames)
+        logits = step.images.new_empty(len(frames), step.classes)
+        # One pass serves all images that may get the model's own logits, which are then exactly its own.
+        plain = np.array([shift.needs_own_pass for shift in shifts] + [True])[routes]
+        if plain.any():
+            unadapted = passes.answer(frames[plain], Correction())
+            logits[picked(plain)] = unadapted.logits
+        for place in sorted(set(routes.tolist()) - {STRAY}):
+            rows = routes == place
+            own = unadapted.rows(rows[plain]) if shifts[place].needs_own_pass else None
+            shift, answer = self._advanced(step, passes, shifts[place], frames[rows], own)
+            if answer is None:
+                own = own or passes.answer(frames[rows], Correction())
+                shifts, place = after_change(shifts, place, frames[rows], own, set(routes.tolist()))
+                routes[rows] = place
+                shift, answer = self._advanced(step, passes, shifts[place], frames[rows], own, watching=False)
+            assert answer is not None
+            shifts[place] = shift
+            logits[picked(rows)] = answer
+        step.notes[self.name] = logits, routes, shifts
+        self.memory = {"shifts": with_room(shifts, 0), "strays": strays, "seen": seen}
+
+    def predict(self, step: Step, images: Tensor, inner: Predict) -> Tensor:
+        """Other views of the step's images, and images that were not observed, get the corrections as they stand."""
+        logits, routes, shifts = step.notes.get(self.name, (None, None, self.shifts))
+        if logits is not None and images is step.filtered:
+            return logits
+        passes = Passes(step.model, step.source.summary)
+        frames = read_frames(images, passes.summary)
+        routes = self.routes(step) if routes is None else routes
+        logits = images.new_empty(len(images), step.classes)
+        for place in set(routes.tolist()):
+            correction = Correction() if place == STRAY else shifts[place].correction
+            logits[routes == place] = passes.answer(frames[routes == place], correction).logits
+        return logits
+
+    def routes(self, step: Step, past: bool = False) -> np.ndarray:
+        """For each of the step's images, the place of its shift among `shifts`, or STRAY.
+
+        Images from the stream's `past`, and those of an offline method, may be of any shift, and all get the likeliest.
+        """
+        frames = read_frames(step.filtered, step.source.summary)
+        anywhere = past or step.method.sample is not None
+        return route(by_history(self.shifts) if anywhere else self.shifts, frames, strays=not anywhere)
+
+    def batches(self, step: Step, batches: Iterable[Tensor]) -> Iterable[Tensor]:
+        """Each shift has taken its own steps."""
+        return ()
+
+    def export(self, step: Step, frozen: "Frozen") -> list["Frozen"]:
+        return account.exports(step, self.shifts, self.routes(step, past=True) if len(step.images) else None, frozen)
+
+    def preview(self, step: Step) -> dict[str, Tensor]:
+        passes, routes, images = Passes(step.model, step.source.summary), self.routes(step), step.filtered.clone()
+        frames = read_frames(step.filtered, passes.summary)
+        for place in set(routes.tolist()) - {STRAY}:
+            images[routes == place] = passes.filtered(frames[routes == place], self.shifts[place].correction.filter)
+        return {"filtered": images}
+
+    def plan(self, step: Step) -> str:
+        return account.plan(step, mixes=self.teacher.mixing > 0)
+
+    def saved_memory(self) -> dict[str, Any]:
+        return to_plain(self.memory)
+
+    def load_memory(self, saved: dict[str, Any]) -> None:
+        self.memory = from_plain(saved)
+
+    def _advanced(
+        self, step: Step, passes: Passes, shift: Shift, frames: Frames, own: Answer | None, watching: bool = True
+    ) -> tuple[Shift, Tensor | None]:
+        """The shift after these frames of it, and their logits; None if they show that the shift has changed.
+
+        Args:
+            own: The unadapted model's answer, where the shift needs it.
+        """
+        answers, novel, watched = {NONE: own} if own else {}, frames.novel, NONE if shift.on_trial else shift.choice
+        if novel.any() and shift.measuring and candidate_names(passes):
+            rows = novel & (novel.cumsum() <= constants.TRIAL_IMAGES)
+            shift, found = studied(shift, frames[rows], own and own.rows(rows), passes, self.filter, self.moments)
+            answers = found if rows.all() else answers
+        if (
+            shift.learner is None
+            and shift.on_trial
+            and shift.visible
+            and is_needed(shift.trial, passes)
+            and can_learn(step)
+        ):
+            shift = replace(shift, learner=Learner.start(step))
+        if shift.choice not in answers and not shift.learns_unchecked:
+            answers[shift.choice] = passes.answer(frames, shift.frozen)
+        if novel.any() and watched in answers:
+            # A change of class shows best in the fullest correction's logits: the model's own may have collapsed.
+            seen = answers[watched]._replace(logits=list(answers.values())[-1].logits)
+            block = Block.of(frames[novel], seen.rows(novel))
+            if (watch := shift.watches.get(watched, Watch()).with_block(block, alarm=watching)) is None:
+                return shift, None
+            shift = replace(shift, watches=shift.watches | {watched: watch})
+        frozen = logits = answers[shift.choice].logits if shift.choice in answers else None
+        if shift.learner and shift.learns:
+            images = passes.filtered(frames, shift.frozen.filter)
+            learner, learnt = shift.learner.advanced(step, passes, images, novel, frozen, self.teacher)
+            shift, logits = replace(shift, learner=learner), frozen if learner.vetoed else learnt
+            step.weights.copy_(step.source_weights if learner.vetoed else learner.weights)
+            step.trace.resets += learner.vetoed
+        return shift.counted(int(novel.sum())), logits
