@@ -48,9 +48,9 @@ def lay_out(pictures: list[Picture], source: str, out: Path) -> None:
     (out / "labels.csv").write_text("\n".join(table) + "\n")
 
 
-def fine_tune(out: Path) -> None:
-    augment = [v2.RandomResizedCrop(SIZE, (0.6, 1)), v2.RandomHorizontalFlip()]
-    train = ImageFolder(out / "train", v2.Compose(augment + TO_INPUT))
+def fine_tune(folder: Path, size: int, out: Path) -> None:
+    augment = [v2.RandomResizedCrop(size, (0.6, 1)), v2.RandomHorizontalFlip()]
+    train = ImageFolder(folder, v2.Compose(augment + TO_INPUT))
     loader = DataLoader(train, 32, shuffle=True, drop_last=True)
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(train.classes))
     model.to(memory_format=torch.channels_last)
@@ -62,7 +62,7 @@ def fine_tune(out: Path) -> None:
             torch.nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
             schedule.step()
-    torch.save(model.state_dict(), out / "resnet18.pth")
+    torch.save(model.state_dict(), out)
 
 
 @torch.no_grad()
@@ -97,7 +97,7 @@ def main() -> None:
     for name, (pictures, source) in sets.items():
         torch.manual_seed(0)
         lay_out(pictures, source, options.out / name)
-        fine_tune(options.out / name)
+        fine_tune(options.out / name / "train", SIZE, options.out / name / "resnet18.pth")
         linear_head(options.out / name)
 
 

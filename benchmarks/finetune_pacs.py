@@ -8,13 +8,10 @@ import argparse
 import shutil
 from pathlib import Path
 
-import timm
 import torch
-from torch.utils.data import DataLoader
-from torchvision.datasets import ImageFolder
-from torchvision.transforms import v2
+from field import fine_tune
 
-SIZE, HELD_OUT, EPOCHS = 96, 300, 5
+SIZE, HELD_OUT = 96, 300
 
 
 def main() -> None:
@@ -30,24 +27,7 @@ def main() -> None:
         shutil.copy(photo, folder)
     for domain in ("art_painting", "cartoon", "sketch"):
         shutil.copytree(options.pacs / domain, options.out / "domains" / domain, dirs_exist_ok=True)
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=7).to(memory_format=torch.channels_last)
-    augment = [v2.RandomResizedCrop(SIZE, (0.6, 1)), v2.RandomHorizontalFlip(), v2.ToImage()]
-    scale = [
-        v2.ToDtype(torch.float32, scale=True),
-        v2.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"]),
-    ]
-    loader = DataLoader(
-        ImageFolder(options.out / "train_photos", v2.Compose(augment + scale)), 32, True, drop_last=True
-    )
-    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, EPOCHS * len(loader))
-    for _ in range(EPOCHS):
-        for images, labels in loader:
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(model(images), labels).backward()
-            optimizer.step()
-            schedule.step()
-    torch.save(model.state_dict(), options.out / "photos.pth")
+    fine_tune(options.out / "train_photos", SIZE, options.out / "photos.pth")
 
 
 if __name__ == "__main__":

@@ -28,9 +28,6 @@ def single_classes(root: Path) -> None:
     for number, (image, label) in enumerate(cifar):
         name = cifar.classes[label]
         image.save(made(root / "cifar10_by_class" / f"only_{name}" / name) / f"{number}.png")
-    for folder in (root / "pacs/domains/photo").iterdir():
-        domain = root / "pacs/photos_by_class" / f"only_{folder.name}"
-        shutil.copytree(folder, domain / folder.name, dirs_exist_ok=True)
 
 
 def made(folder: Path) -> Path:

@@ -154,11 +154,8 @@ def studied(
     for name in (NONE, *names):
         if name in (FILTER, BOTH) and found is None:  # Without a filter, it is the candidate before it.
             same = list(probes)[-1]
-            candidates[name], answers[name], probes[name] = (
-                candidates.get(same, Candidate()),
-                answers[same],
-                probes[same],
-            )
+            candidates[name] = candidates.get(same, Candidate())
+            answers[name], probes[name] = answers[same], probes[same]
             continue
         if name not in answers:
             fit(name)

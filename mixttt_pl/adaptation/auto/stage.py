@@ -1,5 +1,6 @@
 """`auto` and `align`: sort a call's images into shifts, let each shift's candidates compete, answer with the winner."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -126,16 +127,12 @@ class Auto(Stage):
         """
         answers, novel, watched = {NONE: own} if own else {}, frames.novel, NONE if shift.on_trial else shift.choice
         if novel.any() and shift.measuring and candidate_names(passes):
-            rows = novel & (novel.cumsum() <= constants.TRIAL_IMAGES)
+            stride = math.ceil(novel.sum() / constants.TRIAL_IMAGES)  # A very large call is sampled evenly.
+            rows = novel & (novel.cumsum() % stride == 0)
             shift, found = studied(shift, frames[rows], own and own.rows(rows), passes, self.filter, self.moments)
             answers = found if rows.all() else answers
-        if (
-            shift.learner is None
-            and shift.on_trial
-            and shift.visible
-            and is_needed(shift.trial, passes)
-            and can_learn(step)
-        ):
+        may_start = shift.learner is None and shift.on_trial and shift.visible
+        if may_start and is_needed(shift.trial, passes) and can_learn(step):
             shift = replace(shift, learner=Learner.start(step))
         if shift.choice not in answers and not shift.learns_unchecked:
             answers[shift.choice] = passes.answer(frames, shift.frozen)
