@@ -51,6 +51,8 @@ TRIAL_IMAGES = 256
 """On close calls 32 images often choose wrongly, and 256 rarely."""
 FEWEST_FOR_A_LEAD = 8
 """A standard error from fewer images means nothing."""
+FEWEST_FOR_A_RATE = 32
+"""Learning cannot be taken back as a choice can, so its evidence takes more images."""
 LEAD, SMALLEST_LEAD = 1.0, 0.005
 """A winner leads by so many standard errors at the end of a trial, and by this much more. The trial is looked at after
 every call, so the margin is wider early on, by the fourth root of the share that is done (a Wang-Tsiatis boundary)."""
@@ -59,6 +61,9 @@ LONGEST_TRIAL = 1024
 SMALLEST_SHIFT, SMALLEST_SPECTRAL_SHIFT = 0.1, 0.25
 """A shift is visible from this gap of the statistics, in units of the variance between images, or of the signatures.
 Runs of held-out source images reach half of either, and there a correction can win by moving the decision threshold."""
+VISIBLE_BELOW = 0.75
+"""A model without BatchNorm or GroupNorm also sees a shift where it keeps less than this share of its agreement on the
+source. Under a new style it keeps more than 0.8, and under snow about 0.6."""
 SETTLED_AFTER = 512
 """The winner goes on measuring up to so many images. After that it costs one pass."""
 FIRST_RECHECK, LONGEST_UNCHECKED, RECHECK_IMAGES = 2048, 8192, 64

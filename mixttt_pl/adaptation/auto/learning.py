@@ -5,7 +5,6 @@ frozen model decides instead: learning starts where that has lost much of its ag
 overturns what that is sure of.
 """
 
-import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +17,6 @@ from mixttt_pl.adaptation.auto import constants
 from mixttt_pl.adaptation.auto.correction import Correction
 from mixttt_pl.adaptation.auto.passes import Passes
 from mixttt_pl.adaptation.auto.settings import TeacherSettings
-from mixttt_pl.adaptation.auto.trial import Trial
 from mixttt_pl.adaptation.draws import Draws
 from mixttt_pl.adaptation.episodes import Episodes
 from mixttt_pl.adaptation.memory import step_bytes
@@ -48,16 +46,6 @@ class SelfTraining(Objective):
 
 def learning_pays(model: PrivateModel) -> bool:
     return bool(model.adapted) and not (model.norms or model.scripted)
-
-
-def is_needed(trial: Trial | None, passes: Passes) -> bool:
-    """Whether the unadapted model's two views get the same class clearly less often than on the source."""
-    summary = passes.summary
-    on_source = summary.mirror_agreement if passes.mirrors else summary.translation_agreement
-    if trial is None or on_source is None or trial.count < 2 * constants.UPDATE_IMAGES:
-        return False
-    agreement = trial.matches[0] / trial.count
-    return agreement + math.sqrt(agreement * (1 - agreement) / trial.count) < constants.LEARN_BELOW * on_source
 
 
 def can_learn(step: Step) -> bool:

@@ -74,6 +74,11 @@ class Passes:
         """Whether the probe is the mirror image. Digits, text and an unknown source get a translation."""
         return self.summary.mirror_agreement >= constants.MIRROR_KEEPS and bool(kept_classes(self.summary).any())
 
+    def of_source_agreement(self, share: float) -> float | None:
+        """That share of the rate at which source images keep their class under the probe, if it is known."""
+        agreement = self.summary.mirror_agreement if self.mirrors else self.summary.translation_agreement
+        return None if agreement is None else share * agreement
+
     def probe(self, images: Tensor) -> Tensor:
         """A second view, which an accurate model classifies as it does the first."""
         return images.flip(3) if self.mirrors else translated(images)

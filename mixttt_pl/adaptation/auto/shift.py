@@ -35,7 +35,7 @@ class Shift:
         share: Of the stream's latest images.
         count: Its novel images so far.
         candidates: By name. NONE needs no entry.
-        visible: Whether its spectrum or its statistics lie far enough from the source's to be worth a trial.
+        visible: Whether it lies far enough from the source for any correction to be used.
         choice: The name of the candidate that answers.
         trial_ends: The count up to which all candidates run.
         next_trial: The count from which they run again.
@@ -149,8 +149,8 @@ def studied(
     if STATISTICS in names:
         fit(STATISTICS)
         visible |= candidates[STATISTICS].statistics.size > constants.SMALLEST_SHIFT
-    if not visible:
-        return replace(shift, sums=sums, candidates=candidates, visible=False, choice=NONE), answers
+        if not visible:
+            return replace(shift, sums=sums, candidates=candidates, visible=False, choice=NONE), answers
     for name in (NONE, *names):
         if name in (FILTER, BOTH) and found is None:  # Without a filter, it is the candidate before it.
             same = list(probes)[-1]
@@ -162,8 +162,10 @@ def studied(
         correction = candidates.get(name, Candidate()).correction
         probes[name] = passes.run(passes.probe(passes.filtered(frames, correction.filter)), correction).logits
     trial = extended(shift.trial, passes.comparable(_probabilities(answers, probes)))
-    choice = list(probes)[trial.winner()]
-    return replace(shift, sums=sums, candidates=candidates, trial=trial, visible=True, choice=choice), answers
+    # Without norm layers to measure, a shift that the spectrum misses shows in the model's loss of agreement.
+    visible |= trial.matches_below(passes.of_source_agreement(constants.VISIBLE_BELOW))
+    choice = list(probes)[trial.winner() if visible else 0]
+    return replace(shift, sums=sums, candidates=candidates, trial=trial, visible=visible, choice=choice), answers
 
 
 def _probabilities(answers: dict[str, Answer], probes: dict[str, Tensor]) -> np.ndarray:

@@ -11,7 +11,7 @@ from torch import Tensor
 from mixttt_pl.adaptation.auto import account, constants
 from mixttt_pl.adaptation.auto.correction import Correction
 from mixttt_pl.adaptation.auto.frames import Frames, picked, read_frames, without_repeats
-from mixttt_pl.adaptation.auto.learning import Learner, can_learn, is_needed
+from mixttt_pl.adaptation.auto.learning import Learner, can_learn
 from mixttt_pl.adaptation.auto.passes import Answer, Passes
 from mixttt_pl.adaptation.auto.plain import from_plain, to_plain
 from mixttt_pl.adaptation.auto.routing import STRAY, after_change, by_history, regrouped, route, with_room
@@ -131,8 +131,8 @@ class Auto(Stage):
             rows = novel & (novel.cumsum() % stride == 0)
             shift, found = studied(shift, frames[rows], own and own.rows(rows), passes, self.filter, self.moments)
             answers = found if rows.all() else answers
-        may_start = shift.learner is None and shift.on_trial and shift.visible
-        if may_start and is_needed(shift.trial, passes) and can_learn(step):
+        trial = shift.trial if shift.learner is None and shift.on_trial and shift.visible else None
+        if trial and trial.matches_below(passes.of_source_agreement(constants.LEARN_BELOW)) and can_learn(step):
             shift = replace(shift, learner=Learner.start(step))
         if shift.choice not in answers and not shift.learns_unchecked:
             answers[shift.choice] = passes.answer(frames, shift.frozen)

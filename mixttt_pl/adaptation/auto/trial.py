@@ -55,6 +55,13 @@ class Trial:
         )
         return int(np.argmax(np.where(leads > margins, leads, 0)))
 
+    def matches_below(self, share: float | None) -> bool:
+        """Whether the unadapted model's two views get the same class clearly less often than this."""
+        if share is None or self.count < constants.FEWEST_FOR_A_RATE:
+            return False
+        rate = self.matches[0] / self.count
+        return bool(rate + (rate * (1 - rate) / self.count) ** 0.5 < share)
+
     def faded(self, count: float) -> "Trial":
         """The same means, with the weight of at most `count` images."""
         return Trial(*(min(1.0, count / self.count) * sums for sums in vars(self).values()))
