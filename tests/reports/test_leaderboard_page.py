@@ -29,7 +29,8 @@ def test_cells_kept_from_separate_runs_score_as_one_run(script, contrastive, tra
         {"name": "shuffled", "shifts": ["fog", "contrast"], "data": {"images": str(train), "stream": "sorted"}},
         {"name": "domains", "data": {"images": "domains"}},
     ]
-    rows = [{"config": "source"}, {"config": "norm"}, {"config": "norm", "name": "few", "data": {"limit": 10}}]
+    norm = {"config": "norm", "method": {"small_call": 0}}  # On calls of 2 images it then changes predictions.
+    rows = [{"config": "source"}, norm, norm | {"name": "few", "data": {"limit": 10}}]
     config = {"methods": rows, "columns": columns, "ckpt_path": str(contrastive), "data": {"batch_size": 2}}
     Path("board.yaml").write_text(yaml.safe_dump(config | {"trainer": {"logger": False}}))
     mixttt("benchmark", "-c", "board.yaml", "--out", "board")
