@@ -26,10 +26,10 @@ from mixttt_pl.adaptation.auto.constants import SETTLED_AFTER, TRIAL_IMAGES
 
 BATCH, SINGLES = 64, 48
 PLAIN_SCRIPT = """
-import sys, torch, mixttt_pl
+import sys, torch
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
-model = mixttt_pl.load("cifar10_contrastive")
+model = torch.jit.load(sys.argv[2])
 with torch.inference_mode():
     classes = [model(x).argmax(1) for x, _ in torch.utils.data.DataLoader(ImageFolder(sys.argv[1], ToTensor()), 64)]
 """
@@ -79,6 +79,8 @@ def predict(options: argparse.Namespace) -> None:
         (files := Path(folder, "pictures/all")).mkdir(parents=True)
         for number, image in enumerate((noisy_images(options.root)[: options.images] * 255).round().byte()):
             Image.fromarray(image.permute(1, 2, 0).numpy()).save(files / f"{number}.jpg", quality=95)
+        traced = f"{folder}/model.pt"  # The plain script imports nothing of ours.
+        torch.jit.trace(mixttt_pl.load("cifar10_contrastive"), torch.rand(BATCH, 3, 32, 32)).save(traced)
         ours = [
             "-m",
             "mixttt_pl",
@@ -90,7 +92,10 @@ def predict(options: argparse.Namespace) -> None:
             "--data.images",
             files,
         ]
-        for name, words in (("plain", ["-c", PLAIN_SCRIPT, files.parent]), ("auto", [*ours, "--out", f"{folder}/run"])):
+        for name, words in (
+            ("plain", ["-c", PLAIN_SCRIPT, files.parent, traced]),
+            ("auto", [*ours, "--out", f"{folder}/run"]),
+        ):
             started = time.perf_counter()
             subprocess.run([sys.executable, *words], check=True, capture_output=True)
             print(f"{name}: {time.perf_counter() - started:.1f} s")
