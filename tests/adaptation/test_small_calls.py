@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from digit_streams import digit_images, error, shifted, streamed, trained
+from digit_streams import error, streamed
 from helpers import pictures
 from torch import nn
 from torch.testing import assert_close
@@ -10,13 +10,19 @@ from torch.testing import assert_close
 from mixttt_pl import adapt
 
 
-@pytest.mark.parametrize("name", ["norm", "tent"])
-@pytest.mark.parametrize("first", [1, 64])
-def test_single_images_lose_nothing_on_clean_images_and_gain_on_a_shift(name, first):
-    (images, labels), model = (part[:200] for part in digit_images(False)), trained("batch")
-    for shift, most in (("none", error(model(images), labels) + 1.5), ("contrast", 35)):
-        adapter, stream = adapt(model, name, source=digit_images(True)[0][:64]), shifted(images, shift)
-        assert error(torch.cat([adapter(stream[:first]), streamed(adapter, stream[first:], 1)]), labels) <= most
+@pytest.mark.parametrize("name", ["norm", "tent", "sar", "roid"])
+@pytest.mark.parametrize("first", [1, 48])
+@pytest.mark.parametrize("tint", [0, 0.4])
+def test_single_images_keep_their_class_and_lose_a_tint(name, first, tint):
+    """The class is the brightest channel, which an image's own statistics would erase."""
+    labels = torch.arange(150) % 3
+    images = 0.2 * pictures(150) + 0.3 * torch.eye(3)[labels][..., None, None]
+    model = nn.Sequential(nn.BatchNorm2d(3, momentum=1), nn.AdaptiveAvgPool2d(1), nn.Flatten()).double()
+    model(images)
+    images[:, 0] += tint
+    adapter = adapt(model.eval(), name)
+    logits = torch.cat([adapter(images[:first]), streamed(adapter, images[first:], 1)])
+    assert error(logits, labels) <= (5 if tint else 0) and error(model(images), labels) > 100 * tint - 1
 
 
 def test_a_small_call_pools_its_statistics_with_the_earlier_ones():
