@@ -36,7 +36,7 @@ def loss(group: Group, cell: Cell, balanced: bool = False) -> paired.Difference:
 
 def worst_shift(group: Group, balanced: bool = False) -> str:
     found, cell = max(((loss(group, cell, balanced), cell) for cell in group.cells), key=lambda pair: pair[0].mean)
-    return f"{shown(found)}, {cell.shift[0].replace('_', ' ')}" if found.low or found.high else "none changed"
+    return f"{shown(found)}, {cell.shift[0].replace('_', ' ')}" if found.low or found.high else "no loss"
 
 
 def streams(columns: Columns) -> Rows:
