@@ -7,6 +7,7 @@ resuming and on any number of devices. No label is read.
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -65,16 +66,17 @@ def conclude(
     for stream in np.unique(streams).tolist() if health or export else ():
         enter(stream)
         numbers = np.unique(shifts[streams == stream]).tolist()
+        whole = cache(partial(sample, streams == stream))  # A stream of one shift is read once for both.
         for number in numbers if health else ():
             try:
-                found = adapter.health(*sample(shifts == number))
+                found = adapter.health(*(whole() if len(numbers) == 1 else sample(shifts == number)))
                 ending.healths[number] = found.as_dict() | {"summary": str(found)}
             except ValueError as error:  # The predictions are worth keeping without it.
                 log.warning("The health cannot be judged. %s", error)
         if export:
             first = data.shifts[numbers[0]]
             name = f"{first.title}-{first.severity}" if first.severity else first.title
-            ending.records = by_stream[name] = adapter.measured_records(*sample(streams == stream))
+            ending.records = by_stream[name] = adapter.measured_records(*whole())
     if len(by_stream) > 1 and isinstance(ending.records, list):
         ending.records = [record for name, records in by_stream.items() for record in _named(name, records)]
     return ending
