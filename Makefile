@@ -27,7 +27,7 @@ lint: install
 
 gpu-check: install
 	$(BIN)/python -c 'import torch; torch.cuda.init()'
-	$(BIN)/pytest tests/adaptation/test_gpu.py
+	$(BIN)/pytest tests/loop/test_gpu.py
 	$(BIN)/python benchmarks/speed.py --device cuda --images 256
 
 # For a GPU. FIT and BENCHMARK take further flags of those commands.

@@ -22,7 +22,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import mixttt_pl
-from mixttt_pl.adaptation.auto.constants import SETTLED_AFTER, TRIAL_IMAGES
+from mixttt_pl.methods.auto.constants import SETTLED_AFTER, TRIAL_IMAGES
 
 BATCH, SINGLES = 64, 48
 PLAIN_SCRIPT = """

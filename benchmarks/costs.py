@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 import mixttt_pl
-from mixttt_pl.adaptation.summary import Summary
-from mixttt_pl.methods import read_method
-from mixttt_pl.presets import presets
+from mixttt_pl.methods.settings import read_method
 from mixttt_pl.reports.tables import Cell, Table
+from mixttt_pl.source.summary import Summary
+from mixttt_pl.storage.presets import presets
 
 BATCH = 64
 SETTLING = ("auto", "align", "auto_video", "auto_offline")
@@ -47,7 +47,9 @@ def cost(name: str, checkpoint: str, images: Tensor, device: str, precision: str
         with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16-mixed"):
             return network(images)
 
-    slow = method.learns and (method.protocol.unit == "image" or method.protocol.interval == 1) and device == "cpu"
+    slow = (
+        method.parts.learns and (method.protocol.unit == "image" or method.protocol.interval == 1) and device == "cpu"
+    )
     start, stop = (2, 6) if slow else (BATCH, (2 if name == "cotta" else 5) * BATCH)
     images = images.to(device)
     for batch in images[:start].split(BATCH):

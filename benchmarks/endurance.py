@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_leaves
 
 import mixttt_pl
 from mixttt_pl.data.corruptions.names import TEST
+from mixttt_pl.evaluation.environment import environment
 from mixttt_pl.reports.paired import difference
 from mixttt_pl.reports.tables import Cell, Table
-from mixttt_pl.runs.environment import environment
 
 SEVERITY_5 = 40000
 

@@ -20,10 +20,10 @@ import torchvision
 from torch import Tensor, nn
 
 import mixttt_pl
-from mixttt_pl.adaptation.draws import VIEWS, Draws
-from mixttt_pl.adaptation.norms import is_batch_norm
-from mixttt_pl.adaptation.objectives.base import unmixed
-from mixttt_pl.adaptation.pool import Pool
+from mixttt_pl.common.draws import VIEWS, Draws
+from mixttt_pl.loop.objective import unmixed
+from mixttt_pl.models.norms import is_batch_norm
+from mixttt_pl.source.pool import Pool
 
 SMALL_FIRST = (
     "test",

@@ -5,11 +5,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from mixttt_pl.presets import find_config, read_yaml
+from mixttt_pl.evaluation.benchmark import Benchmark, Column, Row, cells_of, column_folder
+from mixttt_pl.evaluation.results import RESULTS
 from mixttt_pl.reports.groups import Group, read_groups
 from mixttt_pl.reports.paired import Difference
-from mixttt_pl.runs.benchmark import Benchmark, Column, Row, cells_of, column_folder
-from mixttt_pl.runs.run import RESULTS
+from mixttt_pl.storage.presets import find_config, read_yaml
 
 DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"<!-- table (\w+) -->(.*?)<!-- end -->", re.DOTALL)

@@ -20,9 +20,9 @@ from costs import cost_table
 from torch.utils.flop_counter import FlopCounterMode
 
 import mixttt_pl
-from mixttt_pl.adaptation.precision import PRECISIONS, cpu_has
+from mixttt_pl.evaluation.environment import environment
+from mixttt_pl.models.precision import PRECISIONS, cpu_has
 from mixttt_pl.reports.tables import Table
-from mixttt_pl.runs.environment import environment
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     # Its thread would end the whole test process at any later SIGTERM. Tests of several devices start their own.
-    monkeypatch.setattr("mixttt_pl.runs.trainer.watch", lambda trainer: None)
+    monkeypatch.setattr("mixttt_pl.training.trainer.watch", lambda trainer: None)
 
 
 @pytest.fixture(scope="session")

@@ -117,7 +117,7 @@ def lay_out_pictures():
 
 
 def record():
-    from mixttt_pl.presets import presets
+    from mixttt_pl.storage.presets import presets
 
     names = {kind: list(presets(kind)) for kind in ("methods", "fit", "benchmarks")}
     interface = {"signatures": signatures(), "presets": names, "flags": {name: flags(name) for name in COMMANDS}}

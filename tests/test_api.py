@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 import mixttt_pl
 from mixttt_pl import adapt, add_head, load
-from mixttt_pl.methods import parse_method, read_method
-from mixttt_pl.presets import presets
+from mixttt_pl.methods.settings import parse_method, read_method
+from mixttt_pl.storage.presets import presets
 
 
 class Wrapped(nn.Module):

@@ -1,46 +1,47 @@
-"""Imports run one way."""
+"""Imports run one way, as docs/development.md says."""
 
 import ast
+import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import mixttt_pl
 
 ROOT = Path(mixttt_pl.__file__).parent
-# From the bottom up. A part may import those of its own row and of the rows before it.
-LAYERS = [
-    "differences files text preprocessing presets processors",
-    "storage",
-    "adaptation",
-    "models",
-    "data",
-    "checking",
-    "adapter heads methods sources summaries",
-    "modules",
-    "runs",
-    "reports",
-    "cli api __init__ __main__",
-]
-RANK = {part: rank for rank, parts in enumerate(LAYERS) for part in parts.split()}
+FILES = {".".join(file.relative_to(ROOT.parent).with_suffix("").parts): file for file in ROOT.rglob("*.py")}
+MANUAL = (Path(__file__).parents[1] / "docs/development.md").read_text()
+LAYERS = re.findall(r"^\| `(\w+)/` \|", MANUAL, re.MULTILINE)
 
 
-def imports(file):
-    for node in ast.walk(ast.parse(file.read_text())):
+def imports(module):
+    """The modules that it imports, anywhere in its file."""
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
         if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            for alias in node.names:
+                yield name if (name := f"{node.module}.{alias.name}") in FILES else node.module
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
 
+def imports_of(*parts):
+    return {name for module in FILES if module.split(".")[1] in parts for name in imports(module)}
+
+
+def test_the_manual_names_every_part_and_nothing_lies_loose():
+    assert {module.split(".")[1] for module in FILES} == {*LAYERS, "api", "__init__", "__main__"}
+
+
 def test_no_part_imports_one_above_it():
-    upward = []
-    for file in ROOT.rglob("*.py"):
-        own = RANK[file.relative_to(ROOT).parts[0].removesuffix(".py")]
-        ours = [name for name in imports(file) if name.startswith("mixttt_pl.")]
-        upward += [f"{file.name}: {name}" for name in ours if RANK[name.split(".")[1]] > own]
-    assert not upward
+    for rank, part in enumerate(LAYERS):
+        assert not {name.split(".")[1] for name in imports_of(part) if name in FILES} & {*LAYERS[:rank]}, part
 
 
-def test_adaptation_knows_no_lightning_and_the_loop_no_rival():
-    assert not [name for file in (ROOT / "adaptation").rglob("*.py") for name in imports(file) if "lightning" in name]
-    core = "".join((ROOT / "adaptation" / f"{name}.py").read_text().lower() for name in ("loop", "schedule", "step"))
-    assert not [name for name in ("lame", "cotta", "eata", "deyo", "rotta", "roid") if name in core]
+def test_the_loop_imports_no_method_and_neither_knows_lightning():
+    assert not [name for name in imports_of("loop") if name.startswith("mixttt_pl.methods")]
+    assert not [name for name in imports_of("loop", "methods", "tasks") if "lightning" in name]
+
+
+def test_there_is_no_import_circle():
+    graph = {module: {name for name in imports(module) if name in FILES} for module in FILES}
+    graph["mixttt_pl.loop.stage"].remove("mixttt_pl.loop.step")  # Only for the type of its hooks' argument.
+    assert len(list(TopologicalSorter(graph).static_order())) == len(FILES)

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from mixttt_pl.cli.spelling import check_spelling
-from mixttt_pl.text import printable
+from mixttt_pl.common.text import printable
 
 COMMANDS = {
     "demo": ("demo", "train, corrupt and adapt on small digits, offline"),

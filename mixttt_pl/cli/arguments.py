@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from jsonargparse import get_loader
 
-from mixttt_pl.presets import find_config, read_yaml
 from mixttt_pl.storage.configs import config_with_todays_stages
+from mixttt_pl.storage.presets import find_config, read_yaml
 
 
 def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:

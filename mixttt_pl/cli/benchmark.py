@@ -5,12 +5,12 @@ from pathlib import Path
 from mixttt_pl.cli.arguments import resolve_configs
 from mixttt_pl.cli.lightning import Parser, lightning_for_people
 from mixttt_pl.cli.report import show
-from mixttt_pl.reports.folder import PAGE
+from mixttt_pl.common.text import printable
+from mixttt_pl.evaluation.benchmark import Benchmark, Cell, benchmark, column_folder
 from mixttt_pl.reports.groups import Group, read_groups
 from mixttt_pl.reports.leaderboard import leaderboard
 from mixttt_pl.reports.report import Report, compare
-from mixttt_pl.runs.benchmark import Benchmark, Cell, benchmark, column_folder
-from mixttt_pl.text import printable
+from mixttt_pl.storage.report_files import PAGE
 
 
 def main(args: list[str]) -> None:

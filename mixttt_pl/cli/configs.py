@@ -2,7 +2,7 @@
 
 import argparse
 
-from mixttt_pl.presets import presets, shipped_checkpoints
+from mixttt_pl.storage.presets import presets, shipped_checkpoints
 
 KINDS = {"methods": "Methods, for test, predict, validate and tune", "fit": "For fit", "benchmarks": "For benchmark"}
 

@@ -12,7 +12,7 @@ import numpy as np
 from joblib import Parallel, delayed
 from rich.progress import track
 
-from mixttt_pl.adaptation.inputs import check_range
+from mixttt_pl.common.checks import check_range
 from mixttt_pl.data import cifar_c, folder_c
 from mixttt_pl.data.cifar import cifar
 from mixttt_pl.data.corruptions.names import ALL, SEVERITIES, checked

@@ -11,7 +11,7 @@ from mixttt_pl.cli.fit import Fit
 from mixttt_pl.cli.report import show
 from mixttt_pl.reports.groups import read_groups
 from mixttt_pl.reports.report import compare
-from mixttt_pl.runs.folder import new_folder
+from mixttt_pl.storage.claims import new_folder
 
 SHIFTS = "[impulse_noise,motion_blur,contrast]"
 UPRIGHT = ["--method.objective.flip=false"]  # A mirrored digit is another shape.

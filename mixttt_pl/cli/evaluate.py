@@ -5,17 +5,17 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from mixttt_pl.adaptation.method import Method
 from mixttt_pl.cli.arguments import take_stage_settings
 from mixttt_pl.cli.lightning import Command
 from mixttt_pl.cli.model_flags import add_model_arguments
+from mixttt_pl.common.text import printable
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.evaluation.evaluate import evaluate
+from mixttt_pl.evaluation.request import Request, is_stage, with_stage_settings
+from mixttt_pl.evaluation.results import RESULTS
+from mixttt_pl.methods.method import Method
 from mixttt_pl.reports.tables import run_table, shift_name
-from mixttt_pl.runs.evaluate import evaluate
-from mixttt_pl.runs.folder import new_folder
-from mixttt_pl.runs.request import Request, is_stage, with_stage_settings
-from mixttt_pl.runs.run import RESULTS
-from mixttt_pl.text import printable
+from mixttt_pl.storage.claims import new_folder
 
 PASSED_ON = (
     "data",

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from mixttt_pl.adaptation.static import contents
 from mixttt_pl.cli.lightning import Parser
 from mixttt_pl.cli.model_flags import add_module_argument
+from mixttt_pl.common.text import printable
+from mixttt_pl.evaluation.deploy import FORMATS, export
 from mixttt_pl.models.export import WEIGHTS
-from mixttt_pl.runs.export import FORMATS, export
-from mixttt_pl.text import printable
 
 
 def main(args: list[str]) -> None:
@@ -24,14 +23,10 @@ def main(args: list[str]) -> None:
     else:
         print(printable(f"Wrote {out}. It takes any number of images in [0, 1], {written.architecture.preprocessing}."))
     record = written.record
-    print(
-        printable(
-            f"It holds the model with {contents(record)}, for shift {record['name']} of {record['images']} images."
-        )
-    )
-    if record["agreement"]:
-        agreeing, compared = record["agreement"]
-        print(f"It agrees with the run on {agreeing} of {compared} of those ({100 * agreeing / compared:.0f}%).")
+    print(printable(f"It holds the model with {record.contents}, for shift {record.name} of {record.images} images."))
+    if record.agreement:
+        agreeing, compared = record.agreement
+        print(f"It agrees with the run on {agreeing:.4g} of {compared} of those ({100 * agreeing / compared:.0f}%).")
     else:
         print("How often it agrees with the run was not measured.")
     if written.all_classes:

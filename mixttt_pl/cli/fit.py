@@ -13,17 +13,14 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from mixttt_pl.cli.arguments import command_line, method_for
 from mixttt_pl.cli.lightning import Command
 from mixttt_pl.data.options import DataOptions
-from mixttt_pl.data.source import SourceData
-from mixttt_pl.files import write_text
+from mixttt_pl.data.training_images import SourceData
+from mixttt_pl.evaluation import board
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.options import ModelOptions
-from mixttt_pl.modules.recipe import Recipe
-from mixttt_pl.modules.saving import LastWholeEpoch, WholeFiles, check_converging
-from mixttt_pl.modules.source import SourceModule
-from mixttt_pl.presets import find_checkpoint, find_config, read_yaml
-from mixttt_pl.runs import board
-from mixttt_pl.runs.folder import CLAIM, begun_on_release, claim, complete_claim, new_folder
-from mixttt_pl.runs.training import (
+from mixttt_pl.storage.claims import CLAIM, begun_on_release, claim, complete_claim, new_folder
+from mixttt_pl.storage.files import write_text
+from mixttt_pl.storage.presets import find_checkpoint, find_config, read_yaml
+from mixttt_pl.training.fit import (
     Training,
     as_released,
     check_continues,
@@ -33,6 +30,9 @@ from mixttt_pl.runs.training import (
     stopped_early,
     with_flip,
 )
+from mixttt_pl.training.module import SourceModule
+from mixttt_pl.training.recipe import Recipe
+from mixttt_pl.training.saving import LastWholeEpoch, WholeFiles, check_converging
 
 LAST, FINAL = "last.ckpt", "model.ckpt"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mixttt_pl.cli.arguments import command_line, method_for
 from mixttt_pl.data.cifar import CIFAR10_CLASSES
-from mixttt_pl.files import replacing
 from mixttt_pl.models.checkpoint import save
-from mixttt_pl.models.releases import import_release
+from mixttt_pl.models.weights.releases import import_release
+from mixttt_pl.storage.files import replacing
 
 
 def main(args: list[str]) -> None:

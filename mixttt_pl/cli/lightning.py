@@ -15,8 +15,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from mixttt_pl.cli.arguments import resolve_configs
 from mixttt_pl.cli.spelling import flags_in, suggestion
-from mixttt_pl.runs.signals import TERMINATED
-from mixttt_pl.runs.trainer import full_precision_name, make_trainer, trainer_for_parsing
+from mixttt_pl.training.signals import TERMINATED
+from mixttt_pl.training.trainer import full_precision_name, make_trainer, trainer_for_parsing
 
 QUIET = [
     "LightningCLI's args parameter",

@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from mixttt_pl.reports.folder import PAGE
+from mixttt_pl.common.text import printable
 from mixttt_pl.reports.groups import read_groups
 from mixttt_pl.reports.report import Report, compare
 from mixttt_pl.reports.reviewed import reviewed_report
-from mixttt_pl.text import printable
+from mixttt_pl.storage.report_files import PAGE
 
 
 def main(args: list[str]) -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1]
 # The files whose dataclasses give each group its flags.
 GROUPS = {
-    "method": ["adaptation/method.py"],
+    "method": ["methods/method.py"],
     "data": ["data/options.py"],
     "model": ["models/architecture.py", "models/options.py"],
-    "recipe": ["modules/recipe.py"],
+    "recipe": ["training/recipe.py"],
 }
 LIGHTNING_FLAGS = {"--config", "--help", "--print_config", "--seed_everything", "--ckpt_path"}
 
@@ -52,12 +52,14 @@ def _is_below(flag: str, known: str) -> bool:
 @cache
 def _known_flags() -> set[str]:
     flags = set(LIGHTNING_FLAGS)
-    for path in [*PACKAGE.glob("cli/*.py"), *PACKAGE.glob("runs/*.py")]:
+    for path in [*PACKAGE.glob("cli/*.py"), *PACKAGE.glob("evaluation/*.py")]:
         flags.update(re.findall(r'"(--[\w.-]+)"', path.read_text("utf-8")))
     for group, files in GROUPS.items():
         members = [member for file in files for kind in _classes(PACKAGE / file) for member in kind.body]
         flags.update(f"--{group}.{ast.unparse(m.target)}" for m in members if isinstance(m, ast.AnnAssign))
-    fields = [m for kind in _classes(PACKAGE / "runs/benchmark.py") for m in kind.body if isinstance(m, ast.AnnAssign)]
+    fields = [
+        m for kind in _classes(PACKAGE / "evaluation/benchmark.py") for m in kind.body if isinstance(m, ast.AnnAssign)
+    ]
     flags.update(f"--{ast.unparse(field.target)}" for field in fields)
     lightning = find_spec("lightning")
     assert lightning is not None and lightning.origin is not None

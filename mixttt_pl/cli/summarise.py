@@ -6,16 +6,16 @@ from pathlib import Path
 from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment
 
-from mixttt_pl.adaptation.inputs import check_count
-from mixttt_pl.adaptation.summary import Summary
 from mixttt_pl.cli.arguments import resolve_configs
 from mixttt_pl.cli.lightning import Parser, lightning_for_people
 from mixttt_pl.cli.model_flags import add_model_arguments
+from mixttt_pl.common.checks import check_count
+from mixttt_pl.common.text import printable
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.files import replacing
-from mixttt_pl.runs.inputs import Inputs
-from mixttt_pl.summaries import IMAGES, mismatches, read_summary, summarise
-from mixttt_pl.text import printable
+from mixttt_pl.evaluation.inputs import Inputs
+from mixttt_pl.source.summarise import IMAGES, mismatches, read_summary, summarise
+from mixttt_pl.source.summary import Summary
+from mixttt_pl.storage.files import replacing
 
 
 def main(args: list[str]) -> None:

@@ -5,16 +5,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mixttt_pl.adaptation.method import Method
 from mixttt_pl.cli.arguments import command_line, resolve_configs, take_stage_settings
 from mixttt_pl.cli.lightning import Parser, lightning_for_people
 from mixttt_pl.cli.model_flags import add_model_arguments
+from mixttt_pl.common.text import printable
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.runs.folder import new_folder
-from mixttt_pl.runs.request import Request, is_stage, with_stage_settings
-from mixttt_pl.runs.search import Trial
-from mixttt_pl.runs.tune import TUNED, summary, tune
-from mixttt_pl.text import printable
+from mixttt_pl.evaluation.request import Request, is_stage, with_stage_settings
+from mixttt_pl.evaluation.search import Trial
+from mixttt_pl.evaluation.tune import TUNED, summary, tune
+from mixttt_pl.methods.method import Method
+from mixttt_pl.storage.claims import new_folder
 
 PASSED_ON = ("ckpt_path", "method", "data", "model", "module", "datamodule", "check", "seed_everything")
 # The data options that a test needs as the search had them.

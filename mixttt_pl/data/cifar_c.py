@@ -14,7 +14,7 @@ from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.corruptions.names import SEVERITIES
 from mixttt_pl.data.generated import is_generated
 from mixttt_pl.data.images import ArrayImages, Images
-from mixttt_pl.files import replacing
+from mixttt_pl.storage.files import replacing
 
 FOLDERS = {"cifar10": "CIFAR-10-C", "cifar100": "CIFAR-100-C"}
 ARCHIVES = {

@@ -10,9 +10,9 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from mixttt_pl.adaptation.inputs import RANGE_SLACK
+from mixttt_pl.common.checks import RANGE_SLACK
 from mixttt_pl.data.corruptions.names import CLEAN, checked
-from mixttt_pl.data.given import gathered
+from mixttt_pl.data.gathering import gathered
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.loaders import (
     Batch,
@@ -26,11 +26,11 @@ from mixttt_pl.data.loaders import (
     fixed_draws,
     sampled,
     split_batch,
+    stand_in_trainer,
 )
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.data.schedule import Shift
 from mixttt_pl.data.shifts import domain_shifts, shifts_of
-from mixttt_pl.models.batch_hooks import stand_in_trainer
+from mixttt_pl.data.visits import Shift
 
 # Each stage's loaders: the first that the data module defines. Tuning never falls back on the test images.
 HOOKS = {

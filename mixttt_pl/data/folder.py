@@ -18,8 +18,8 @@ from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.labels import read_labels
 from mixttt_pl.data.listing import FORMAT_NAMES, JPEG_2000, canonical, list_files, natural_order, suffix
 from mixttt_pl.data.options import black_and_white
+from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.data.survey import check_range, spaced, survey
-from mixttt_pl.preprocessing import Preprocessing
 
 SURVEYED = 128
 log = logging.getLogger(__name__)

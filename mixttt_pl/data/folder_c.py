@@ -12,7 +12,7 @@ from mixttt_pl.data.corruptions.names import ALL, SEVERITIES
 from mixttt_pl.data.folder import FolderImages
 from mixttt_pl.data.generated import is_generated, read_mark
 from mixttt_pl.data.images import UnreadableImageError, readable
-from mixttt_pl.files import replacing
+from mixttt_pl.storage.files import replacing
 
 log = logging.getLogger(__name__)
 

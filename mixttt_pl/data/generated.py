@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from mixttt_pl.files import write_text
+from mixttt_pl.storage.files import write_text
 
 MARK = "GENERATED.json"
 

@@ -109,11 +109,6 @@ class Relabelled(Images):
         return self.images.digest()
 
 
-def as_floats(images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Pixels in [0, 1]."""
-    return images.to(dtype) / 255 if images.dtype == torch.uint8 else images.to(dtype)
-
-
 def shuffled(images: Images, seed: int = 0) -> Images:
     return Selection(images, np.random.default_rng(seed).permutation(len(images)))
 

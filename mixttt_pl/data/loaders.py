@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,17 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset, Subset
 
-from mixttt_pl.adaptation.inputs import RANGE_SLACK
-from mixttt_pl.adaptation.pool import choose
+from mixttt_pl.common.checks import RANGE_SLACK
+from mixttt_pl.common.draws import choose
+from mixttt_pl.common.tensors import as_bytes
 from mixttt_pl.data.choice import is_sorted_by_class
 from mixttt_pl.data.images import UNLABELLED, Images
-from mixttt_pl.models.batch_hooks import IMAGE_KEYS, LABEL_KEYS
 
 Normalisation = tuple[list[float], list[float]]
 Batch = tuple[Tensor, Tensor | None]
 IMAGES_FOR_SCALE = 32
+IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
+LABEL_KEYS = ("label", "labels", "target", "targets", "y", "class")
 # Where data sets, loaders and pipelines keep one another.
 HOLDERS = ("dataset", "datasets", "subset", "transform", "transforms")
 
@@ -219,5 +222,12 @@ class LoadedImages(Images):
         if not pixels.isfinite().all():
             raise ValueError("The loader gives NaN or infinite pixels.")
         self.low, self.high = min(self.low, pixels.min().item()), max(self.high, pixels.max().item())
-        rounded = (pixels * 255).round().clamp(0, 255)
-        return (rounded.byte() if (rounded - pixels * 255).abs().max() < 1e-3 else pixels).numpy()
+        rounded = as_bytes(pixels)
+        return (rounded if (rounded - pixels * 255).abs().max() < 1e-3 else pixels).numpy()
+
+
+def stand_in_trainer(stage: str) -> SimpleNamespace:
+    """What hooks and data modules ask their Trainer about the stage and the devices."""
+    stages = {"validating": stage == "validate", "testing": stage == "test", "predicting": stage == "predict"}
+    devices = {"world_size": 1, "num_devices": 1, "global_rank": 0, "local_rank": 0, "is_global_zero": True}
+    return SimpleNamespace(training=False, sanity_checking=False, current_epoch=0, global_step=0, **stages, **devices)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from mixttt_pl.adaptation.inputs import check_range
+from mixttt_pl.common.checks import check_range
 
 Stream = Literal["separate", "continual", "gradual", "mixed", "sorted"]
 ClassOrder = Literal["stored", "shuffled", "sorted", "runs", "dirichlet"]

@@ -22,9 +22,9 @@ from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.layout import corruptions_in, domains_in
 from mixttt_pl.data.listing import canonical
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.data.schedule import Found, Shift, schedule
+from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.data.splits import training_splits
-from mixttt_pl.preprocessing import Preprocessing
+from mixttt_pl.data.visits import Found, Shift, schedule
 
 # Each built-in data set's class count and image size.
 BUILT_IN = {"cifar10": (10, 32), "cifar10.1": (10, 32), "cifar100": (100, 32), "digits": (10, DIGIT_SIZE)}

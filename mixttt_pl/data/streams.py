@@ -9,10 +9,11 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
-from mixttt_pl.data.images import UnreadableImageError, as_floats
+from mixttt_pl.common.tensors import as_floats
+from mixttt_pl.data.images import UnreadableImageError
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.order import arrival_order
-from mixttt_pl.data.schedule import Shift
+from mixttt_pl.data.visits import Shift
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mixttt_pl.data.classes import match_classes, some
 from mixttt_pl.data.images import UNLABELLED, Relabelled
-from mixttt_pl.data.schedule import Shift
+from mixttt_pl.data.visits import Shift
 
 
 def restrict(

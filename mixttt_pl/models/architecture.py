@@ -4,7 +4,8 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from mixttt_pl.preprocessing import Interpolation, Library, Preprocessing, Resize
+from mixttt_pl.data.preprocessing import Interpolation, Library, Preprocessing, Resize
+from mixttt_pl.tasks.choice import TaskName
 
 Head = Literal["rotation", "projection"]
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 2048
@@ -30,6 +31,7 @@ class Architecture:
         bgr: Whether the backbone reads the channels in reverse.
         outputs: The width of the last layer, where that is not the number of classes.
         subset: The outputs that `classes` name, where the others are dropped.
+        task: The kind of its output.
         config: A transformers model's configuration, or the init arguments of a timm model or of a user's class.
     """
 
@@ -51,6 +53,7 @@ class Architecture:
     config: dict[str, Any] | None = None
     pixel_range: list[float] | None = None
     processor: str | None = None
+    task: TaskName = "classification"
 
     def __post_init__(self) -> None:
         if self.norm not in ("group", "batch") or self.head not in ("rotation", "projection", None):

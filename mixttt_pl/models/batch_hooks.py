@@ -3,23 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from types import SimpleNamespace
 from typing import Any
 
 import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from mixttt_pl.data.loaders import IMAGE_KEYS, LABEL_KEYS, stand_in_trainer
+
 HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
-IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
-LABEL_KEYS = ("label", "labels", "target", "targets", "y", "class")
-
-
-def stand_in_trainer(stage: str) -> SimpleNamespace:
-    """What hooks and data modules ask their Trainer about the stage and the devices."""
-    stages = {"validating": stage == "validate", "testing": stage == "test", "predicting": stage == "predict"}
-    devices = {"world_size": 1, "num_devices": 1, "global_rank": 0, "local_rank": 0, "is_global_zero": True}
-    return SimpleNamespace(training=False, sanity_checking=False, current_epoch=0, global_step=0, **stages, **devices)
 
 
 def with_batch_hooks(

@@ -7,21 +7,20 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
-from mixttt_pl.adaptation.static import HOOKED, add_hooks, chosen, made_static
 from mixttt_pl.models.architecture import USER_CLASS, Architecture
-from mixttt_pl.models.build import around, build, example_for
-from mixttt_pl.models.cutting import give_logits
-from mixttt_pl.models.layout import Layout
+from mixttt_pl.models.backbones.build import around, build, example_for
+from mixttt_pl.models.backbones.cutting import give_logits
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import UNSET
 from mixttt_pl.models.pretrained import is_pretrained, pretrained_network
-from mixttt_pl.models.state_dicts import check_finite, fill
-from mixttt_pl.models.tensors import read_tensors, write_tensors
+from mixttt_pl.models.static import HOOKED, add_hooks, chosen, made_static, records_in
 from mixttt_pl.models.user_code import UserClass
-from mixttt_pl.presets import find_checkpoint, shipped_checkpoints
+from mixttt_pl.models.weights.layout import Layout
+from mixttt_pl.models.weights.state_dicts import check_finite, fill
 from mixttt_pl.storage.migrations import FORMAT_VERSION, migrated
+from mixttt_pl.storage.presets import find_checkpoint, shipped_checkpoints
+from mixttt_pl.storage.tensors import read_tensors, write_tensors
 
 PREFIX = "network."
 SPLIT = ("holdout", "source_count", "held_out")
@@ -45,7 +44,7 @@ def load(checkpoint: str | Path, shift: str | int | None = None) -> Network:
 def with_gain(network: Network, content: dict[str, Any], shift: str | int | None = None) -> Network:
     """Gives the rebuilt network of an adapted checkpoint the statistics and the filter of its stream."""
     if isinstance(content.get("export"), list) or shift is not None:
-        made_static(network, chosen(content.get("export") or "This checkpoint holds no shifts.", shift))
+        made_static(network, chosen(records_in(content) or "This checkpoint holds no shifts.", shift))
     return network
 
 
@@ -115,10 +114,9 @@ def is_checkpoint(content: dict[str, Any]) -> bool:
 
 
 def fingerprint(model: nn.Module) -> str:
-    """The SHA-256 of a model's weights and buffers, and of the tensors in a static model's hooks."""
+    """The SHA-256 of a model's weights and buffers."""
     digest = hashlib.sha256()
-    hooked = [(HOOKED, value) for value in tree_leaves(getattr(model, HOOKED, [])) if isinstance(value, Tensor)]
-    for name, value in sorted([*model.named_parameters(), *model.named_buffers(), *hooked], key=lambda item: item[0]):
+    for name, value in sorted([*model.named_parameters(), *model.named_buffers()], key=lambda item: item[0]):
         digest.update(name.encode())
         digest.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()

@@ -15,12 +15,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mixttt_pl.files import replacing
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture
-from mixttt_pl.models.layout import Layout
 from mixttt_pl.models.network import Network
-from mixttt_pl.models.tensors import read_tensors, write_tensors
+from mixttt_pl.models.weights.layout import Layout
+from mixttt_pl.storage.files import replacing
+from mixttt_pl.storage.tensors import read_tensors, write_tensors
 
 PROGRAMS, WEIGHTS = (".pt2", ".onnx"), (".safetensors", ".pth")
 TRACED_BATCH, CHECKED_BATCHES = 2, (1, 3)
@@ -54,7 +54,7 @@ def write_weights(network: Network, static: nn.Module, path: Path) -> None:
     layout = network.layout or Layout({checkpoint.PREFIX + key: key for key in network.state_dict()}, ["state_dict"])
     weights = layout.renamed(network.state_dict())
     if network.architecture.backbone == TRANSFORMERS:
-        from mixttt_pl.models.huggingface import saved_weights
+        from mixttt_pl.models.backbones.huggingface import saved_weights
 
         weights = saved_weights(network.get_submodule("encoder.backbone"))
     weights = {key: value.clone(memory_format=torch.contiguous_format) for key, value in weights.items()}
@@ -74,7 +74,7 @@ def _reloaded(network: Network, layout: Layout, stored: Mapping[str, Tensor]) ->
     assert network.architecture is not None
     copy = deepcopy(network)
     if network.architecture.backbone == TRANSFORMERS:
-        from mixttt_pl.models.huggingface import with_saved_weights
+        from mixttt_pl.models.backbones.huggingface import with_saved_weights
 
         copy.set_submodule("encoder.backbone", with_saved_weights(copy.get_submodule("encoder.backbone"), stored))
         return copy

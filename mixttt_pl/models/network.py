@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.layout import Layout
+from mixttt_pl.models.weights.layout import Layout
 
 CHANNELS_LAST_CRASHES = torch.__version__ < "2.14"
 """In GroupNorm's backward pass on a CPU, where only the layer's own weights need a gradient."""

@@ -9,17 +9,18 @@ from typing import Any
 
 import torch
 
-from mixttt_pl.models import checkpoint, foreign
+from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import Architecture, numbered
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import UNSET, ModelOptions
 from mixttt_pl.models.pretrained import is_pretrained, pretrained_network
-from mixttt_pl.models.state_dicts import MERGE_ADAPTER
-from mixttt_pl.models.stated import Stated
-from mixttt_pl.models.tensors import read_tensors
 from mixttt_pl.models.user_code import Spec, UserClass
-from mixttt_pl.presets import find_checkpoint
+from mixttt_pl.models.weights import foreign
+from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER
+from mixttt_pl.models.weights.stated import Stated
 from mixttt_pl.storage.migrations import migrated
+from mixttt_pl.storage.presets import find_checkpoint
+from mixttt_pl.storage.tensors import read_tensors
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
+from mixttt_pl.data.preprocessing import Interpolation, Resize
 from mixttt_pl.models.architecture import Architecture, Head, sides, size_of
-from mixttt_pl.preprocessing import Interpolation, Resize
 
 GEOMETRY = ("image_size", "resize", "crop_share", "interpolation")
 

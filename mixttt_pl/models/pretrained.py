@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from mixttt_pl.models.build import around, build, default_architecture
+from mixttt_pl.models.backbones.build import around, build, default_architecture
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import ModelOptions
-from mixttt_pl.models.state_dicts import MERGE_ADAPTER, check_finite
-from mixttt_pl.presets import shipped_checkpoints
+from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER, check_finite
+from mixttt_pl.storage.presets import shipped_checkpoints
 
 LIBRARIES, HUB = ("timm/", "torchvision/"), "hf/"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -37,13 +37,13 @@ def pretrained_network(
     options = replace(options, backbone=None, classes=None)
     is_folder = (folder / "config.json").is_file()
     if is_folder or name.startswith(HUB):
-        from mixttt_pl.models.huggingface import pretrained_model  # An extra, and slow to import.
+        from mixttt_pl.models.backbones.huggingface import pretrained_model  # An extra, and slow to import.
 
         model, architecture = pretrained_model(str(folder) if is_folder else name.removeprefix(HUB), options)
         options.check_against(architecture, name, ["channels"])
         check_finite(model, name)
         return around(model, options.applied_to(architecture)).eval()
-    from mixttt_pl.models.libraries import gives_embeddings
+    from mixttt_pl.models.backbones.libraries import gives_embeddings
 
     architecture = options.applied_to(default_architecture(name, released_preprocessing))
     if not architecture.classes:

@@ -1,17 +1,13 @@
 """Classes that the user names on the command line."""
 
-import hashlib
 import inspect
-import json
 import re
-import sys
-import sysconfig
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from pkgutil import resolve_name
-from types import ModuleType
 from typing import Any
+
+from mixttt_pl.storage.identity import code_digest
 
 Spec = str | Mapping[str, Any]
 """A class path, or {class_path: ..., init_args: {...}}. Init arguments may also stand beside `class_path`."""
@@ -60,29 +56,5 @@ class UserClass:
         return made
 
     def digest(self, parts: Iterable[type] = ()) -> str:
-        """A SHA-256 of the init arguments, and of the user's own files that the class and its `parts` draw on."""
-        arguments = json.dumps(self.arguments, sort_keys=True, default=lambda value: re.sub(r"0x\w+", "", repr(value)))
-        files = sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in _own_files([self.maker, *parts]))
-        name = getattr(self.maker, "__qualname__", self.path)
-        return hashlib.sha256(json.dumps([name, arguments, files]).encode()).hexdigest()
-
-
-def _own_files(starts: list[Any]) -> set[Path]:
-    """The files that define these, and those that they import, leaving out Python's and installed libraries."""
-    libraries = [Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]]
-    files: set[Path] = set()
-    waiting = [_module_of(start) for start in starts]
-    while waiting:
-        module = waiting.pop()
-        file = Path(vars(module).get("__file__") or "") if module else Path()
-        installed = {"site-packages", "dist-packages"} & {*file.parts} or any(map(file.is_relative_to, libraries))
-        if file.is_file() and file not in files and not installed:
-            files.add(file)
-            waiting += map(_module_of, vars(module).values())
-    return files
-
-
-def _module_of(value: Any) -> ModuleType | None:
-    if isinstance(value, ModuleType):
-        return value
-    return sys.modules.get(value.__module__) if inspect.isclass(value) or inspect.isfunction(value) else None
+        """Of the class, its init arguments and its `parts`."""
+        return code_digest(getattr(self.maker, "__qualname__", self.path), self.arguments, [self.maker, *parts])

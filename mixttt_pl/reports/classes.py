@@ -7,10 +7,10 @@ import torch
 from scipy import stats
 
 from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.evaluation.metrics import Recall, balanced_scores, recalls
 from mixttt_pl.reports.groups import Cell, Group
 from mixttt_pl.reports.paired import pictures_of
 from mixttt_pl.reports.tables import Table, shift_name
-from mixttt_pl.runs.metrics import Recall, balanced_scores, recalls
 
 FALSE_ALARMS = 0.05
 SHOWN_ROWS = 20

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
-from mixttt_pl.modules.comparing import UNCOMPARED
+from mixttt_pl.evaluation.comparing import UNCOMPARED
+from mixttt_pl.evaluation.metrics import rate
+from mixttt_pl.evaluation.results import adapts
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts, scores_by_shift, without_clean
 from mixttt_pl.reports.tables import Cell, Score, Table, shift_name, with_best
-from mixttt_pl.runs.metrics import rate
-from mixttt_pl.runs.run import adapts
 
 UNADAPTED = "no adaptation"
 Compared = list[tuple[Group, Group | None, paired.Difference]]
 """Each method with what it is set against, where None is no adaptation."""
 
 
-def differences(groups: list[Group], bases: list[Group], balanced: bool = False) -> Compared:
+def compared_pairs(groups: list[Group], bases: list[Group], balanced: bool = False) -> Compared:
     """Each method against no adaptation, a mixed one against its base, and all against `bases`."""
     adapting = [group for group in groups if changes(group)[0] or group.method["objective"]]
     found: list[Any] = [(group, None, paired.against_source(group, balanced)) for group in adapting]

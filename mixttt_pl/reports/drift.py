@@ -6,10 +6,10 @@ from itertools import permutations
 import numpy as np
 from sklearn.metrics import silhouette_samples
 
+from mixttt_pl.evaluation.diagnostics import Diagnostics, spread
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.tables import Cell, Table
-from mixttt_pl.runs.diagnostics import Diagnostics, spread
 
 
 def drift_table(methods: dict[str, Diagnostics]) -> Table:

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mixttt_pl.adaptation.description import protocol_of
 from mixttt_pl.data.corruptions.names import CLEAN
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.runs.run import RESULTS, Run, adapts, read_run
+from mixttt_pl.evaluation.results import RESULTS, Run, adapts, read_run
+from mixttt_pl.methods.method import schedule_of
 
 ShiftKey = tuple[str, int]
 """A shift's name and severity."""
@@ -61,7 +61,7 @@ class Group:
     def unit(self) -> str | None:
         """What the method adapts to at a time, as in `Protocol.unit`. None if it does not adapt."""
         method = self.method
-        return protocol_of(method).unit if adapts(method) else None
+        return schedule_of(method).unit if adapts(method) else None
 
     @cached_property
     def classes(self) -> list[str]:

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from mixttt_pl.adaptation.description import protocol_of
+from mixttt_pl.evaluation.results import Run
+from mixttt_pl.methods.method import schedule_of
 from mixttt_pl.reports.groups import Group, content
-from mixttt_pl.runs.run import Run
 
 # What to call each thing, and how to read it from a run. None means that a run has no say in it.
 FACTS: dict[str, Callable[[Run], Any]] = {
@@ -22,7 +22,7 @@ FACTS: dict[str, Callable[[Run], Any]] = {
     "the state that they continued from": lambda run: _short(run.results["continued_from"]) or "none",
     "the source summary": lambda run: _short(content(run, "summary")),
     "seed": lambda run: run.results["seed"],
-    "protocol": lambda run: "offline" if protocol_of(run.results["method"]).whole_set else "one pass",
+    "protocol": lambda run: "offline" if schedule_of(run.results["method"]).whole_set else "one pass",
 }
 
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
+from mixttt_pl.common.text import markdown_text
+from mixttt_pl.evaluation.confusion import confusion_figure
+from mixttt_pl.evaluation.diagnostics import Diagnostics, curve_figure, embedding_figure
+from mixttt_pl.evaluation.results import DIAGNOSTICS
 from mixttt_pl.reports import classes, comparison, drift, figures
 from mixttt_pl.reports.answer import answer
-from mixttt_pl.reports.folder import PAGE, write_files
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.mismatches import mismatches, repeated_seeds
 from mixttt_pl.reports.tables import Table
-from mixttt_pl.runs.confusion import confusion_figure
-from mixttt_pl.runs.diagnostics import Diagnostics, curve_figure, embedding_figure
-from mixttt_pl.runs.run import DIAGNOSTICS
-from mixttt_pl.text import markdown_text
+from mixttt_pl.storage.report_files import PAGE, write_files
 
 
 @dataclass
@@ -64,7 +64,7 @@ def compare(groups: list[Group], against: list[str]) -> Report:
         if (folders := [run.folder for run in group.runs if (run.folder / DIAGNOSTICS).exists()])
     }
     bases = [group for group in groups if group.name in against]
-    plain, balanced = (comparison.differences(groups, bases, by_class) for by_class in (False, True))
+    plain, balanced = (comparison.compared_pairs(groups, bases, by_class) for by_class in (False, True))
     fallen = {group.name: classes.falls(group) for group in groups}
     tables = {
         "differences": comparison.differences_table(plain),

@@ -8,14 +8,14 @@ import numpy as np
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.labels import read_labels
+from mixttt_pl.evaluation.results import Run, read_predictions
+from mixttt_pl.evaluation.review import REVIEW, REVIEWED, picture_name, review_order
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.classes import clear_falls
 from mixttt_pl.reports.effect import Effect, effect, reviewed_rows
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.report import Report, compare
 from mixttt_pl.reports.tables import Cell, Table
-from mixttt_pl.runs.review import REVIEW, REVIEWED, picture_name, review_order
-from mixttt_pl.runs.run import Run, read_predictions
 
 
 def reviewed_report(groups: list[Group], table: Path) -> Report:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from mixttt_pl.text import csv_text, latex_text, markdown_text, printable
+from mixttt_pl.common.text import csv_text, latex_text, markdown_text, printable
 
 RUN_COLUMNS = {
     "count": "images",

@@ -1,1 +1,1 @@
-"""What is known of the files of earlier releases."""
+"""Reads and writes stored files. No other part knows of earlier formats."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 OLD_STAGES = ("ShiftWindow", "ChanceGate", "SpectrumFilter", "MomentAlignment", "ClusterPooling", "SelfTeacher")
-OLD_PACKAGE = "mixttt_pl.adaptation.align."
+OLD_PACKAGE = "mixttt_pl.adaptation."
 Section = dict[str, Any]
 
 
@@ -45,6 +45,15 @@ def with_todays_stages(method: Section) -> Section:
         gate = old.get("ChanceGate", {"single": 0.0}).get("single", 1.5)
         new, gone = {"class_path": "Single", "init_args": shares | {"limit": limit, "gate": gate}}, OLD_STAGES
     return method | {"stages": [new, *(stage for stage in method["stages"] if _named(stage)[0] not in gone)]}
+
+
+def with_todays_settings(description: Section) -> Section:
+    """Descriptions of version 1 left out the settings that were added later, and some named hardware settings."""
+    plain = {name: value for name, value in description.items() if name not in ("chunk", "memory_limit", "cuda_graph")}
+    plain = {"stages": [], "sample": None, "small_call": 8} | plain
+    if (objective := plain["objective"]) and objective["class_path"] == "MarginalEntropy":
+        plain["objective"] = objective | {"init_args": {"augmentations": "pillow"} | objective["init_args"]}
+    return plain
 
 
 def _named(stage: Any) -> tuple[Any, Section]:

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import torch
 
-from mixttt_pl.files import check_version
-from mixttt_pl.storage.configs import names_old_stages, with_todays_stages
+from mixttt_pl.storage.configs import names_old_stages, with_todays_settings, with_todays_stages
+from mixttt_pl.storage.files import check_version
 
 FORMAT_VERSION = 2
 Content = dict[str, Any]
@@ -18,6 +18,7 @@ def _export_as_a_list_of_shifts(checkpoint: Content) -> Content:
     if not isinstance(record := checkpoint.get("export"), dict):
         return checkpoint
     about = {"name": "1", "main": True, "agreement": None, "images": checkpoint["loop"]["count"], "rows": None}
+    about["task"] = "classification"
     return checkpoint | {"export": [record | about]}
 
 
@@ -25,7 +26,10 @@ def _origin_with_todays_stages(checkpoint: Content) -> Content:
     if "adapted_from" not in checkpoint:
         return checkpoint
     origin = checkpoint["adapted_from"]
-    return checkpoint | {"adapted_from": origin | {"method": with_todays_stages(origin["method"])}}
+    origin = {key: value for key, value in origin.items() if key != "code"}  # It was hashed in another way.
+    return checkpoint | {
+        "adapted_from": origin | {"method": with_todays_settings(with_todays_stages(origin["method"]))}
+    }
 
 
 def _stream_with_stages(stream: Content) -> Content:
@@ -51,12 +55,22 @@ def _stream_without_a_window(stream: Content) -> Content:
     return stream | {"stages": {}, "waiting": [], "replay": [images for images in replay if len(images)]}
 
 
+def _summary_marked_if_of_probabilities(summary: Content) -> Content:
+    """A model's probabilities were taken for logits. Each then has a mean m, and a variance of at most m (1 - m)."""
+    moments = summary.get("layers", {}).get("logits")
+    if moments is None or (moments["variance"] > moments["mean"] * (1 - moments["mean"]) + 1e-6).any():
+        return summary
+    return summary | {"identity": summary["identity"] | {"of_probabilities": True}}
+
+
 def _claim_with_revisions(claim: Content) -> Content:
     """Our own methods were at their first revision, and small calls used their own statistics alone."""
     identity = claim.get("identity")
-    if not isinstance(identity, dict) or "stream" not in identity:  # That of fit or tune.
+    if not isinstance(identity, dict) or "method" not in identity:  # That of fit.
         return claim
-    method = identity["method"]
+    method = with_todays_settings(identity["method"])
+    if "stream" not in identity:  # That of tune.
+        return claim | {"identity": identity | {"method": method}}
     revisions = {"auto": 1} if names_old_stages(method) else None
     method = with_todays_stages(method) | ({"small_call": 0} if method["statistics"] == "batch" else {})
     return claim | {"identity": identity | {"method": method, "revisions": revisions}}
@@ -66,6 +80,7 @@ MIGRATIONS: dict[int, dict[Kind, list[Callable[[Content], Content]]]] = {
     2: {
         "checkpoint": [_export_as_a_list_of_shifts, _origin_with_todays_stages],
         "stream": [_stream_with_stages, _stream_without_a_window],
+        "summary": [_summary_marked_if_of_probabilities],
         "claim": [_claim_with_revisions],
     },
 }

@@ -14,9 +14,10 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 from mixttt_pl import adapt
-from mixttt_pl.adaptation.auto import clusters, constants, trial
-from mixttt_pl.adaptation.auto.sums import Weight
-from mixttt_pl.adaptation.auto.votes import ClassOrder
+from mixttt_pl.methods.auto import clusters, constants, trial
+from mixttt_pl.methods.auto.sums import Weight
+from mixttt_pl.methods.auto.votes import ClassOrder
+from mixttt_pl.tasks.classification import Classification
 
 NORMS = ["batch", "group", "layer"]
 
@@ -212,25 +213,32 @@ def test_learning_that_overturns_the_frozen_model_ends():
     assert error(adapter(images[256:]), labels[256:]) < 8
 
 
+def extended(earlier, views):
+    """`views` are candidates x 2 x N x classes probabilities."""
+    task = Classification()
+    rows = [trial.compared(task, *torch.from_numpy(pair).log()) for pair in views]
+    return trial.extended(earlier, task, torch.stack(rows).numpy())
+
+
 def test_the_score_is_cohens_kappa_and_its_error_is_the_bootstraps():
     rng = np.random.default_rng(0)
     first = rng.choice(4, (2, 400), p=[0.7, 0.1, 0.1, 0.1])
     second = np.where(rng.random((2, 400)) < [[0.5], [0.7]], first, rng.integers(4, size=(2, 400)))
     views = np.eye(4)[np.stack([first, second], 1)]
     whole, parts = (
-        trial.extended(None, views),
-        trial.extended(trial.extended(None, views[:, :, :150]), views[:, :, 150:]),
+        extended(None, views),
+        extended(extended(None, views[:, :, :150]), views[:, :, 150:]),
     )
     assert parts.scores == pytest.approx(
         [cohen_kappa_score(*pair) for pair in zip(first, second, strict=True)], abs=1e-4
     )
-    draws = [trial.extended(None, views[:, :, rng.integers(400, size=400)]).leads()[0][1] for _ in range(300)]
+    draws = [extended(None, views[:, :, rng.integers(400, size=400)]).leads()[0][1] for _ in range(300)]
     assert whole.leads()[1][1] == pytest.approx(np.std(draws), rel=0.15) and whole.winner() == 1
 
 
 def test_a_collapse_cannot_win_the_trial():
     varied = np.eye(4)[np.stack([np.arange(200) % 4, np.arange(200) % 4 * (np.arange(200) % 3 > 0)])]
-    assert trial.extended(None, np.stack([varied, np.eye(4)[np.zeros((2, 200), int)]])).winner() == 0
+    assert extended(None, np.stack([varied, np.eye(4)[np.zeros((2, 200), int)]])).winner() == 0
 
 
 def test_image_number_i_has_weight_i_however_the_calls_cut_them():

@@ -15,8 +15,8 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 from mixttt_pl import Stage, adapt, load
-from mixttt_pl.presets import presets
-from mixttt_pl.runs.journal import Journal
+from mixttt_pl.storage.journal import Journal
+from mixttt_pl.storage.presets import presets
 
 
 def write(folder, images, labels):

@@ -10,7 +10,7 @@ from helpers import pictures, tiny
 from torch.testing import assert_close
 
 from mixttt_pl import adapt
-from mixttt_pl.adaptation.static import beyond_weights, chosen, fold
+from mixttt_pl.models.static import beyond_weights, chosen, fold
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_an_export_and_the_adapted_model_keep_the_gain_on_unseen_images(norm, na
     assert type(model) is type(trained(norm)) and model.state_dict().keys() == trained(norm).state_dict().keys()
     assert_close(pickle.loads(pickle.dumps(model))(unseen), static(unseen))
     plain = deepcopy(trained(norm))
-    assert beyond_weights(fold(plain, chosen(adapter.frozen()))) == lost
+    assert beyond_weights(fold(plain, chosen(adapter.records()))) == lost
     assert torch.allclose(plain(unseen), static(unseen), atol=1e-4) == (not lost)
     assert error(static(unseen), labels[256:]) < error(adapter(unseen), labels[256:]) + 3
 

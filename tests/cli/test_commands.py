@@ -13,12 +13,12 @@ import pytest
 import yaml
 from helpers import mixttt, refusal, results
 
-from mixttt_pl.adaptation.loop import Loop
 from mixttt_pl.cli import COMMANDS
 from mixttt_pl.cli.spelling import check_spelling, flags_in
-from mixttt_pl.methods import read_method
-from mixttt_pl.presets import presets
-from mixttt_pl.runs import benchmark
+from mixttt_pl.evaluation import benchmark
+from mixttt_pl.loop.loop import Loop
+from mixttt_pl.methods.settings import read_method
+from mixttt_pl.storage.presets import presets
 
 SPECIFIED = "source norm ttt mixttt ttt_online mixttt_online tent mixtent tent_offline mixtent_offline tttpp mixtttpp"
 SPECIFIED += " ttt_fast mixttt_fast memo sar spectral spectral_online"

@@ -22,12 +22,12 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 from mixttt_pl import adapt, load
 from mixttt_pl.data.folder import FolderImages
 from mixttt_pl.data.options import DataOptions, ShiftOptions
-from mixttt_pl.data.partners import read_partners
 from mixttt_pl.data.shifts import match_labels
-from mixttt_pl.methods import changed, read_method
-from mixttt_pl.presets import presets
-from mixttt_pl.runs.evaluate import evaluate
-from mixttt_pl.runs.request import Request
+from mixttt_pl.evaluation.evaluate import evaluate
+from mixttt_pl.evaluation.request import Request
+from mixttt_pl.methods.settings import changed, read_method
+from mixttt_pl.source.partners import read_partners
+from mixttt_pl.storage.presets import presets
 
 RUN, OTHER = Path("run"), Path("other")
 

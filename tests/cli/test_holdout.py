@@ -9,9 +9,9 @@ import torch
 from helpers import coloured
 
 from mixttt_pl.data.options import DataOptions, ShiftOptions
-from mixttt_pl.data.source import SourceData
-from mixttt_pl.methods import read_method
-from mixttt_pl.runs.inputs import Inputs
+from mixttt_pl.data.training_images import SourceData
+from mixttt_pl.evaluation.inputs import Inputs
+from mixttt_pl.methods.settings import read_method
 
 
 def scored(checkpoint, **options):

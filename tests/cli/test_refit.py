@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import Timer
 
 from mixttt_pl import load
 from mixttt_pl.models.checkpoint import fingerprint
-from mixttt_pl.modules.source import SourceModule
+from mixttt_pl.training.module import SourceModule
 
 
 @pytest.fixture

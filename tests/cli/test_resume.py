@@ -11,15 +11,15 @@ import pytest
 from helpers import mixttt, predictions, refusal, results
 
 from mixttt_pl import Loop
-from mixttt_pl.adaptation.episodes import Episodes
-from mixttt_pl.runs import journal
+from mixttt_pl.loop.optimiser import AdaptedWeights
+from mixttt_pl.storage import journal
 
 RUN, WHOLE = Path("run"), Path("whole")
 # The real command, saving after every unit, and slowed so that a signal finds it at work.
 SLOWED = """
 import signal, time
 from mixttt_pl.cli import main
-from mixttt_pl.runs import journal
+from mixttt_pl.storage import journal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 journal.SAVE_SECONDS = 0
 add = journal.Journal.add
@@ -29,8 +29,8 @@ main()
 
 
 def count_updates(monkeypatch):
-    calls, update = [], Episodes.update
-    monkeypatch.setattr(Episodes, "update", lambda *arguments: (calls.append(1), update(*arguments))[1])
+    calls, update = [], AdaptedWeights.update
+    monkeypatch.setattr(AdaptedWeights, "update", lambda *arguments: (calls.append(1), update(*arguments))[1])
     return calls
 
 

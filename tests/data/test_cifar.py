@@ -20,8 +20,8 @@ from mixttt_pl.data.cifar import CIFAR10_CLASSES, cifar
 from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.holdout import recorded_rows
 from mixttt_pl.data.options import DataOptions
-from mixttt_pl.data.partners import read_partners
-from mixttt_pl.data.source import split_source
+from mixttt_pl.data.training_images import split_source
+from mixttt_pl.source.partners import read_partners
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)
 LABELS = [3, 8, 8, 0, 6, 6, 1, 9, 2, 4]

@@ -9,11 +9,13 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSa
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+from mixttt_pl.common.tensors import as_floats
 from mixttt_pl.data.datamodule import ModuleData
-from mixttt_pl.data.given import folder_source, loader_source
-from mixttt_pl.data.images import as_floats
+from mixttt_pl.data.gathering import labelled_source
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.data.streams import ShiftData
+from mixttt_pl.source.given import folder_source
 
 MEAN, STD, CLASSES = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3], ["blue", "green", "red"]
 NORMALISE = transforms.Compose([transforms.ToTensor(), transforms.Normalize(MEAN, STD)])
@@ -135,9 +137,9 @@ def test_a_mixed_batch_of_bytes_and_floats_is_on_one_scale():
 
 
 def test_a_source_may_be_a_folder_or_a_loader(train):
-    assert pixels(folder_source(train, (1, 6, 10), 5, 0)).shape == (5, 1, 6, 10)
+    assert pixels(folder_source(train, Preprocessing(6, 10, channels=1), 5, 0)).shape == (5, 1, 6, 10)
     loader = DataLoader(ImageFolder(train, NORMALISE), 2, sampler=SubsetRandomSampler([3, 20, 40]))
     expected = pixels(Subset(ImageFolder(train, transforms.PILToTensor()), [3, 20, 40]))
-    assert torch.equal(loader_source(loader, 100, 0), expected)
+    assert torch.equal(labelled_source(loader, 100, 0).tensors[0], expected)
     with pytest.raises(ValueError, match=r"must lie in \[0, 1\]"):
-        loader_source(DataLoader(RANDOM, 4), 100, 0)
+        labelled_source(DataLoader(RANDOM, 4), 100, 0)

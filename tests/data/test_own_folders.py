@@ -12,7 +12,7 @@ from PIL import Image
 from mixttt_pl import load
 from mixttt_pl.data.options import DataOptions, ShiftOptions
 from mixttt_pl.data.shifts import shifts_to_test
-from mixttt_pl.data.source import source_classes, source_images
+from mixttt_pl.data.training_images import source_classes, source_images
 
 FIT = ["fit", "--model.backbone=resnet8", "--model.image_size=8", "--trainer.accelerator=cpu", "--trainer.logger=false"]
 TEST = ["test", "-c", "source", "--ckpt_path=fit/model.ckpt", "--trainer.accelerator=cpu", "--trainer.logger=false"]

@@ -9,9 +9,9 @@ from PIL import Image, ImageOps
 from timm.data import create_transform
 from torchvision.models import get_model_weights
 
+from mixttt_pl.data.preprocessing import Preprocessing, crop_share
 from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.build import default_architecture
-from mixttt_pl.preprocessing import Preprocessing, crop_share
+from mixttt_pl.models.backbones.build import default_architecture
 
 RNG = np.random.default_rng(0)
 PICTURES = [Image.fromarray(RNG.integers(0, 256, (h, w, 3), np.uint8)) for h, w in [(75, 100), (333, 250), (19, 31)]]

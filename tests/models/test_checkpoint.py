@@ -7,7 +7,7 @@ from helpers import pictures
 
 from mixttt_pl import adapt, load
 from mixttt_pl.models.checkpoint import fingerprint
-from mixttt_pl.presets import shipped_checkpoints
+from mixttt_pl.storage.presets import shipped_checkpoints
 
 STORED = Path(__file__).parents[1] / "stored"
 

@@ -9,10 +9,10 @@ from helpers import pictures
 from PIL import Image
 
 from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.build import build, default_architecture
-from mixttt_pl.models.libraries import library_model
+from mixttt_pl.models.backbones.build import build, default_architecture
+from mixttt_pl.models.backbones.libraries import library_model
 from mixttt_pl.models.network import CHANNELS_LAST_CRASHES
-from mixttt_pl.models.transfer import start_from
+from mixttt_pl.models.weights.transfer import start_from
 
 TEN = list("0123456789")
 

@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from mixttt_pl import load
-from mixttt_pl.models.resnet import preactivation_resnet, resnet50
+from mixttt_pl.models.backbones.resnet import preactivation_resnet, resnet50
 
 SLOW = pytest.mark.slow
 IMAGES = pictures(2, size=16, dtype=torch.float32)

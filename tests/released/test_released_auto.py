@@ -10,7 +10,7 @@ from released_cases import STORED
 from torch.testing import assert_close
 
 from mixttt_pl import adapt, load
-from mixttt_pl.methods import changed, read_method
+from mixttt_pl.methods.settings import changed, read_method
 
 OLD = STORED / "auto"
 FLAGS = ["--ckpt_path=model.ckpt", "--data.images=photos", "--data.summary=source.summary", "--data.shifts=contrast"]

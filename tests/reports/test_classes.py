@@ -10,14 +10,14 @@ from helpers import CLASSES, mixttt, predictions, results
 from sklearn import metrics as reference
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from mixttt_pl.evaluation.confusion import confusion_figure
+from mixttt_pl.evaluation.metrics import auroc
+from mixttt_pl.evaluation.results import Run, read_run
 from mixttt_pl.reports.classes import clear_falls, falls
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.paired import against_source
+from mixttt_pl.reports.printing import print_run
 from mixttt_pl.reports.report import compare
-from mixttt_pl.reports.summary import print_run
-from mixttt_pl.runs.confusion import confusion_figure
-from mixttt_pl.runs.metrics import auroc
-from mixttt_pl.runs.run import Run, read_run
 
 STORED = Path(__file__).parents[1] / "stored" / "v1" / "finished" / "tent"
 
@@ -57,7 +57,7 @@ def test_a_lost_class_is_named_before_a_lower_error(monkeypatch, capsys):
     assert [name for name, figures in report.figures.items() if figures] == ["recall"]  # None of a single point.
     balanced = against_source(Group("auto", [run]), balanced=True)
     assert balanced.mean == pytest.approx(20 - 100 / 18) and 8 < balanced.low < balanced.mean < balanced.high < 21
-    monkeypatch.setattr("mixttt_pl.reports.summary.read_run", lambda folder: run)
+    monkeypatch.setattr("mixttt_pl.reports.printing.read_run", lambda folder: run)
     print_run(run.results, STORED)
     assert capsys.readouterr().out.startswith("Recall clearly fell for 'crack' from 100.0% to 60.0%.")
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import mixttt, predictions, refusal, results
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mixttt_pl.text import csv_path, csv_text, latex_text, markdown_text
+from mixttt_pl.common.text import csv_path, csv_text, latex_text, markdown_text
 
 STORED = Path(__file__).parents[1] / "stored" / "v1" / "run"
 

@@ -12,12 +12,12 @@ from helpers import CLASSES, mixttt, predictions, refusal, results
 from lightning import Callback
 from scipy import stats
 
-from mixttt_pl.adaptation.loop import Loop
-from mixttt_pl.modules.comparing import compared_sample
+from mixttt_pl.evaluation.comparing import compared_sample
+from mixttt_pl.evaluation.results import restore_review
+from mixttt_pl.evaluation.review import review_order
+from mixttt_pl.loop.loop import Loop
 from mixttt_pl.reports.effect import Effect, effect
-from mixttt_pl.reports.summary import print_run
-from mixttt_pl.runs.review import review_order
-from mixttt_pl.runs.run import restore_review
+from mixttt_pl.reports.printing import print_run
 
 STORED = Path(__file__).parents[1] / "stored" / "v1" / "finished" / "tent"
 RUN, REVIEW = Path("run"), Path("run/review.csv")
@@ -157,7 +157,7 @@ def test_predict_compares_a_sample_and_keeps_typed_labels(contrastive, train, mo
     Path("new").mkdir()
     for path in (train / "red").iterdir():
         shutil.copy(path, "new")
-    monkeypatch.setattr("mixttt_pl.modules.comparing.FEWEST_COMPARED", 9)
+    monkeypatch.setattr("mixttt_pl.evaluation.comparing.FEWEST_COMPARED", 9)
     seen, unadapted = [], Loop.unadapted
     monkeypatch.setattr(Loop, "unadapted", lambda loop, images: seen.append(len(images)) or unadapted(loop, images))
     flags = ["predict", "-c=norm", f"--ckpt_path={contrastive}", "--data.images=new", "--health=false"]

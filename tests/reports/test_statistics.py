@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from mixttt_pl.evaluation.metrics import scores
 from mixttt_pl.reports.paired import difference
-from mixttt_pl.runs.metrics import scores
 
 
 def test_scores_by_hand():

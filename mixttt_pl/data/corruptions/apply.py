@@ -3,8 +3,10 @@
 import hashlib
 
 import numpy as np
+import torch
 from PIL import Image
 
+from mixttt_pl.common.tensors import as_bytes
 from mixttt_pl.data.corruptions import blur, digital, noise, spatter, weather
 from mixttt_pl.data.corruptions.filters import to_bytes
 from mixttt_pl.data.corruptions.names import ALL
@@ -41,10 +43,7 @@ class Corrupted(Relabelled):
         self.key = (name, severity, seed)
 
     def read(self, index: int) -> np.ndarray:
-        pixels = self.images.read(index)
-        if pixels.dtype != np.uint8:
-            pixels = (pixels * 255).round().clip(0, 255).astype(np.uint8)
-        return corrupt(pixels, *self.key, index)
+        return corrupt(as_bytes(torch.tensor(self.images.read(index))).numpy(), *self.key, index)
 
     def digest(self) -> str:
         return hashlib.sha256(f"{self.images.digest()}{self.key}".encode()).hexdigest()

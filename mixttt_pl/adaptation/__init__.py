@@ -1,1 +1,0 @@
-"""Adaptation at test time. Nothing here knows Lightning, data sets or labels."""

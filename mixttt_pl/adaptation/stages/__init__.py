@@ -1,1 +1,0 @@
-"""All that a method does besides its loss, one idea a file."""

@@ -1,0 +1,1 @@
+"""`test`, `predict`, `tune` and `benchmark`: runs the Loop under Lightning, and scores it."""

@@ -1,0 +1,282 @@
+"""Adapts a model to shifted images, and writes the run's folder."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning import Callback, seed_everything
+from torch import nn
+
+from mixttt_pl.common.checks import check_memory
+from mixttt_pl.data.streams import ShiftData
+from mixttt_pl.evaluation import board
+from mixttt_pl.evaluation.ending import conclude, source_for_health
+from mixttt_pl.evaluation.environment import environment
+from mixttt_pl.evaluation.inputs import contents
+from mixttt_pl.evaluation.keeper import JournalKeeper
+from mixttt_pl.evaluation.live import LiveBoard
+from mixttt_pl.evaluation.module import AdaptedModule, finished_positions
+from mixttt_pl.evaluation.progress import ImageProgress
+from mixttt_pl.evaluation.request import Command, Request
+from mixttt_pl.evaluation.results import (
+    ADAPTED,
+    DIAGNOSTICS,
+    PREDICTIONS,
+    RESULTS,
+    adapts,
+    check_labels,
+    read_results,
+    write_run,
+)
+from mixttt_pl.loop.loop import Loop
+from mixttt_pl.loop.selection import adapted_names
+from mixttt_pl.models import checkpoint
+from mixttt_pl.models.static import stored_records
+from mixttt_pl.source.summarise import summary_for
+from mixttt_pl.storage.claims import begun_on_release, claim, complete_claim, has_legacy_order, uses_own_statistics
+from mixttt_pl.storage.files import write_text
+from mixttt_pl.storage.identity import array_digest, digest, file_digest, released_part
+from mixttt_pl.storage.journal import FOLDER, discard
+from mixttt_pl.training.trainer import make_trainer
+
+
+def evaluate(
+    request: Request,
+    out: Path,
+    command: Command = "test",
+    config: dict[str, Any] | None = None,
+    on_start: Callable[[str], None] = lambda description: None,
+) -> dict[str, Any] | None:
+    """Does what is left of a run in `out`, and gives its results.json: None on all devices but the first.
+
+    Args:
+        config: Written to config.yaml.
+        on_start: Called with a line about the model and its preprocessing, unless the run was finished already.
+    """
+    return Evaluation(request, out, command).run(config, on_start)
+
+
+class Evaluation:
+    """Reads and checks a request's inputs. Nothing is written before `run`."""
+
+    def __init__(self, request: Request, out: Path, command: Command = "test") -> None:
+        if has_legacy_order(out):
+            request = replace(request, data=replace(request.data, legacy_order=True))
+        if request.method.statistics == "batch" and uses_own_statistics(out):
+            request = replace(request, method=replace(request.method, small_call=0))
+        self.request, self.out, self.command = request, out, command
+        method, seed = request.method, request.seed_everything
+        seed_everything(seed, workers=True, verbose=False)
+        self.inputs = request.read_inputs(command, released=begun_on_release(out))
+        adapted_names(self.inputs.network, method.parts)  # Its refusals come before the data is read.
+        self.partners, self.unreadable_partners = self.inputs.partners(method, seed)
+        self.source = self.partners
+        if request.health and self.partners is None and not method.wants_source:
+            self.source = source_for_health(self.inputs, method, seed)
+        self.summary = summary_for(self.inputs.network, self.inputs.options.summary, self.source is not None)
+        shifts, protocol = self.inputs.shifts(seed, labelled=command != "predict"), method.protocol
+        whole_streams = protocol.whole_set or protocol.carries_state
+        self.data = ShiftData(shifts, self.inputs.options, seed, protocol.whole_set, whole_streams)
+        if method.statistics == "batch" and protocol.unit != "image":  # A small batch rests on those before it.
+            self.data.whole_streams |= any(span.stop - span.start < method.small_call for span in self.data.spans)
+        self._check()
+        self.keeper = JournalKeeper(out)
+        callbacks: list[Callback] = [self.keeper, LiveBoard(request.save_pictures)]
+        callbacks += [ImageProgress()] if request.trainer.get("enable_progress_bar") is not False else []
+        fixed = {"enable_progress_bar": False, "enable_checkpointing": False}
+        self.trainer = make_trainer(out, request.trainer | fixed, *callbacks)
+        self.facts = self._facts()
+        self.identity = self._identity()
+
+    def is_finished(self) -> bool:
+        """Refuses a folder that holds another run."""
+        with claim(self.out, self.identity, released_part):
+            return self._is_finished()
+
+    def run(self, config: dict[str, Any] | None, on_start: Callable[[str], None]) -> dict[str, Any] | None:
+        out, first = self.out, self.trainer.is_global_zero
+        with ExitStack() as stack:
+            if first:
+                stack.enter_context(claim(out, self.identity, released_part))
+                self.keeper.finished = self._is_finished()
+            if first and not self.keeper.finished:
+                checked = self.inputs.check(self.trainer.strategy.root_device)
+                on_start("\n".join(filter(None, [self.inputs.describe(), checked])))
+                self._prepare_folder(config)
+            if not self.keeper.finished or self.trainer.world_size > 1:  # The other devices wait for this one.
+                self._adapt()
+            if not first:
+                return None
+            if not self.keeper.finished:
+                self._write()
+            discard(out / FOLDER)
+            return read_results(out)
+
+    def _check(self) -> None:
+        request, method = self.request, self.request.method
+        if request.diagnose and (method.protocol.unit != "image" or method.objective is None or not method.steps):
+            raise ValueError("--diagnose is for methods that take steps on each image and reset, such as ttt.")
+        largest = max(span.stop - span.start for span in self.data.spans)
+        values = math.prod(self.inputs.preprocessing[name] for name in ("channels", "height", "width"))
+        cure = "Lower --data.batch_size, or --data.limit for an offline method, or raise --method.memory_limit."
+        # Each value is held as a byte, as a float, and as the Loop's own float.
+        check_memory(9 * largest * values, method.memory_limit * 2**30, f"{largest} images", cure)
+        if (request.continue_from and not method.protocol.carries_state) or (
+            request.save_adapted and not self._stateful
+        ):
+            raise ValueError("--save_adapted and --continue_from are for methods that never reset, such as tent.")
+        if request.save_adapted and not self._one_stream:
+            raise ValueError("--save_adapted needs one stream: give one shift, or --data.stream continual.")
+
+    @property
+    def _stateful(self) -> bool:
+        method = self.request.method
+        return method.protocol.unit != "image" and adapts(method.describe())
+
+    @property
+    def _saves_state(self) -> bool:
+        return self.request.save_adapted is not False and self._stateful
+
+    @property
+    def _one_stream(self) -> bool:
+        return not self.data.spans[-1].stream
+
+    @property
+    def _limits(self) -> dict[str, Any]:
+        """The Trainer's flags that leave batches out."""
+        flags = self.request.trainer
+        limits = {name: flags.get(f"limit_{name}_batches") for name in ("val", "test", "predict")}
+        return limits | {"fast_dev_run": flags.get("fast_dev_run", False)}
+
+    @property
+    def _is_limited(self) -> bool:
+        stage = "val" if self.command == "validate" else self.command
+        limit = getattr(self.trainer, f"limit_{stage}_batches")
+        return not (isinstance(limit, float) and limit == 1)
+
+    def _facts(self) -> dict[str, Any]:
+        """All that decides the predictions and their scores, as results.json records it."""
+        request, data = self.request, self.data
+        origins = {shift.origin for shift in data.shifts} - {None}
+        digests = contents(self.inputs, request.method, self.partners, self.summary, data.shifts)
+        batches = [[span.stream, span.start, span.stop] for span in data.spans]
+        digests["order"] = digest([array_digest(data.shift_of), array_digest(data.index_of), batches])
+        source = self.partners is not None and {
+            "count": len(self.partners),
+            "sha256": digests["source_images"],
+            "unreadable": self.unreadable_partners,
+        }
+        return {
+            "command": self.command,
+            "name": request.name,
+            "method": request.method.describe(),
+            "revisions": request.method.revisions,
+            "seed": request.seed_everything,
+            "precision": self.trainer.precision,  # On a CPU, Lightning turns 16-mixed into bf16-mixed.
+            "stream": data.options.stream,
+            "batch_size": data.options.batch_size,
+            "weights": {"checkpoint": request.ckpt_path, "sha256": checkpoint.fingerprint(self.inputs.network)},
+            "continued_from": file_digest(request.continue_from),
+            "source": source or None,
+            "corruptions": min(origins, default=None),  # type: ignore[type-var]
+            "shifts": [
+                {
+                    "name": shift.title,
+                    "folder": shift.folder,
+                    "severity": shift.severity,
+                    "visit": shift.visit,
+                    "cycle": shift.cycle,
+                    "available": len(shift.images),
+                    "sha256": shift.images.digest(),
+                    "labels_sha256": array_digest(shift.images.labels),
+                }
+                for shift in data.shifts
+            ],
+            "limit": data.options.limit,
+            "preprocessing": self.inputs.preprocessing,
+            "contents": digests,
+        }
+
+    def _identity(self) -> dict[str, Any]:
+        """The facts without the paths, so that a run can resume after its files have moved."""
+        facts = self.facts
+        identity = facts | {key: facts[key] and facts[key]["sha256"] for key in ("weights", "source")}
+        identity["shifts"] = {f"{shift.name} {shift.severity}": shift.images.digest() for shift in self.data.shifts}
+        identity |= {} if self.request.data.legacy_order else {"file_order": "natural"}
+        # Each device applies a limit to its own share of the batches.
+        limited = self._is_limited and [self.trainer.limit_val_batches, self.trainer.world_size]
+        judged_by = [
+            self.source is not None and array_digest(self.source.numpy()),
+            self.summary and self.summary.digest(),
+        ]
+        identity["health"] = self.request.health and digest(judged_by)
+        return identity | {"limits": self._limits, "limited": limited, "diagnose": self.request.diagnose}
+
+    def _is_finished(self) -> bool:
+        """Whether all the run's files are there. A deleted one is made again, by running again."""
+        out, released = self.out, begun_on_release(self.out)
+        files = [RESULTS, PREDICTIONS, *([DIAGNOSTICS] if self.request.diagnose else [])]
+        files += (
+            [ADAPTED] if self._saves_state and self._one_stream and (self.request.save_adapted or not released) else []
+        )
+        if released and (out / PREDICTIONS).exists():
+            check_labels(out, self.data, self.inputs.classes)
+        return all((out / file).exists() for file in files) and not (out / FOLDER).exists()
+
+    def _prepare_folder(self, config: dict[str, Any] | None) -> None:
+        complete_claim(self.out, self.identity)
+        if config is not None:
+            write_text(self.out / "config.yaml", yaml.safe_dump(config))
+        if self._is_limited:  # The Trainer would count its limit from where the last start stopped.
+            discard(self.out / FOLDER)
+
+    def _adapt(self) -> None:
+        self.keeper.digest = digest(self.identity)
+        seed, pictures = self.request.seed_everything, self.request.save_pictures
+        module = self.module = AdaptedModule(self.inputs.network, self.data, self._make_adapter, seed, pictures)
+        quietly = {"return_predictions": False} if self.command == "predict" else {"verbose": False}
+        getattr(self.trainer, self.command)(module, datamodule=self.data, **quietly)
+
+    def _make_adapter(self, network: nn.Module) -> Loop:
+        request = self.request
+        self.adapter = Loop(
+            network,
+            request.method,
+            source=self.source,
+            summary=self.summary,
+            seed=request.seed_everything,
+            precision=self.trainer.precision,
+        )
+        self.adapter.diagnose = request.diagnose
+        if request.continue_from:
+            self.adapter.restore(Path(request.continue_from).expanduser())
+        return self.adapter
+
+    def _write(self) -> None:
+        out, outcome = self.out, self.keeper.outcome
+        done, total = len(finished_positions(outcome)), len(self.data.done)
+        if done < total and not self._is_limited:  # Lightning takes a StopIteration for the end of the data.
+            raise ValueError(f"The run ended after {done} of {total} images, as if by a StopIteration in a step.")
+        if "images" not in outcome:
+            raise ValueError(f"No image could be read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
+
+        def enter(stream: int) -> None:
+            self.module.load_stream(self.keeper.last_state(stream))
+
+        ending = conclude(self.adapter, self.data, outcome["images"], enter, self.request.health, self._saves_state)
+        if self._saves_state and self._one_stream:
+            self.adapter.save(out / ADAPTED, self.request.save_pictures, records=ending.records)
+        elif self._saves_state:
+            checkpoint.save(self.inputs.network, out / ADAPTED, export=stored_records(ending.records))
+        facts = self.facts | environment(self.trainer.strategy.root_device, self.trainer.world_size)
+        if self.request.health:
+            facts["shifts"] = [shift | {"health": ending.healths.get(n)} for n, shift in enumerate(facts["shifts"])]
+        facts |= {"plan": self.adapter.plan, "unmatched": self.data.unmatched()}
+        write_run(out, outcome, self.data, self.inputs.classes, facts)
+        for logger in self.trainer.loggers:
+            board.log_run(logger, out, outcome, self.data.shift_of)
+            logger.finalize("success")

@@ -1,0 +1,260 @@
+"""The model and the images that `validate`, `test`, `predict` and `tune` work on."""
+
+from contextlib import suppress
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import LightningDataModule
+from torch import Tensor
+
+from mixttt_pl.data.datamodule import ModuleData
+from mixttt_pl.data.images import Images, UnreadableImageError, readable
+from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.shifts import match_labels, shifts_of, shifts_to_test, with_dataset
+from mixttt_pl.data.subset import restrict
+from mixttt_pl.data.training_images import source_classes, source_folder, source_images, split_source
+from mixttt_pl.data.visits import Shift
+from mixttt_pl.methods.method import Method
+from mixttt_pl.models.opening import open_model
+from mixttt_pl.models.options import UNSET, ModelOptions
+from mixttt_pl.models.pretrained import is_pretrained
+from mixttt_pl.models.user_code import Spec, UserClass
+from mixttt_pl.source.check.advice import Advice
+from mixttt_pl.source.check.check import Subject, check_model
+from mixttt_pl.source.check.sample import IMAGES, Sample, draw, restricted
+from mixttt_pl.source.partners import chosen_partners, read_partners
+from mixttt_pl.source.summarise import read_summary
+from mixttt_pl.source.summary import Summary
+from mixttt_pl.storage.identity import array_digest, code_digests, digest
+from mixttt_pl.storage.presets import shipped_checkpoints
+
+UNNAMED = "Your weights have no class names: give the training folder as --data.source, or list --model.classes."
+OVERRIDE = "--check false"
+
+
+class Inputs:
+    """Opens a model, and finds images that suit it.
+
+    Args:
+        held_out: Make the shifts from the training images that `fit` left out, or from others' unseen images.
+        module: The class for a user's weights.
+        datamodule: The class of a LightningDataModule, which then gives the images.
+        released_preprocessing: Fit pictures to a square for timm/ and torchvision/ names, as release 0.1 did.
+        labelled: False for `predict`.
+        check: Whether `check` does anything, and `held_out` insists on images that the model was not trained on.
+    """
+
+    def __init__(
+        self,
+        checkpoint: str | None,
+        options: ShiftOptions,
+        held_out: bool,
+        model: ModelOptions = UNSET,
+        module: Spec | None = None,
+        datamodule: Spec | None = None,
+        released_preprocessing: bool = False,
+        labelled: bool = True,
+        check: bool = True,
+    ) -> None:
+        if not checkpoint:
+            raise ValueError(
+                f"A checkpoint is needed: give --ckpt_path a file, a shipped one ({', '.join(shipped_checkpoints())}) "
+                "or a pretrained timm/NAME, torchvision/NAME or hf/NAME."
+            )
+        self.held_out, self._data, fed = held_out, None, UNSET
+        self._checks = check
+        if datamodule is not None:
+            stage = "validate" if held_out else "test" if labelled else "predict"
+            self._data, fed = _read_datamodule(datamodule, options, stage, model)
+            options, model = self._data.options, replace(model, mean=None, std=None)
+        self.summary = read_summary(options.summary) if options.summary else None
+        names = (self.summary and self.summary.classes) or (self._data and self._data.classes) or []
+        self._model = open_model(
+            checkpoint, model, module, lambda: source_classes(options) or names, released_preprocessing, fed
+        )
+        self.network, self.record, self.options = self._model.network, self._model.record, options
+        self.all_classes, self._resizing = self._model.classes, self._model.architecture.preprocessing
+        self.size = self._model.architecture.image_size
+        self._recorded = bool(self.record) or (is_pretrained(checkpoint) and model.mean is model.std is None)
+        if held_out and self._data is None:
+            self._check_unseen(checkpoint)
+        if self._data is not None:
+            self._check_loader(self._data, checkpoint)
+        elif options.dataset or not (options.images or (held_out and options.source)):
+            self.options = with_dataset(options, self.all_classes, self._resizing)
+        self._found: dict[tuple[int, bool], list[Shift]] = {}
+        if options.class_subset:
+            _, kept = restrict(self._find_shifts(0, labelled), self.all_classes, options.class_subset)
+            self._model.restrict(kept or [])
+
+    @property
+    def classes(self) -> list[str]:
+        """Those of the logits: `all_classes`, or a subset of them."""
+        return self._model.classes
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """How a picture becomes the backbone's input, in plain values."""
+        architecture = self._model.architecture
+        return self._resizing.describe() | {"mean": architecture.mean, "std": architecture.std}
+
+    @property
+    def model_digest(self) -> str:
+        return self._model.digest()
+
+    def describe(self) -> str:
+        """The model and its preprocessing, for people."""
+        architecture, origin = self._model.architecture, self._model.names_from
+        mean, std = (
+            ", ".join(f"{value:.4g}" for value in values or []) for values in (architecture.mean, architecture.std)
+        )
+        names = f"named by {origin}" if origin else "numbered"
+        model = f"{self._model.name}: {len(self.classes)} classes, {names}"
+        return f"{model}. Input: {self._resizing}, mean [{mean}], std [{std}]."
+
+    def check(self, device: torch.device) -> str | None:
+        """Runs the model on a sample of its source images, if there are any. Gives a line for people, or refuses."""
+        if not self._checks or (sample := self._sample()) is None:
+            return None
+        if self.classes != self.all_classes:
+            sample = restricted(sample, self.all_classes, self.classes)
+        native = None if self._recorded else self._native_size()
+        subject = Subject(self.network, self.classes, self._recorded, order_matters=True, native_size=native)
+        advice = Advice(OVERRIDE, flags=not self.record and self._data is None, all_classes=self.all_classes)
+        return check_model(subject, sample, advice, device)
+
+    def partners(self, method: Method, seed: int) -> tuple[Tensor | None, list[str]]:
+        """The uint8 source images for a method, if any, and what is wrong with those that were unreadable."""
+        if self._data is not None and method.parts.touches_pixels:
+            self._data.require_pixels("This method")
+        if method.parts.needs_source or (method.wants_source and self.options.source):
+            return self.source_images(method.pool_size, seed)
+        offered = self._data.has_source if self._data else self.options.dataset
+        if method.wants_source and offered and not self.options.summary:
+            with suppress(FileNotFoundError):  # The method can go without a built-in data set's training images.
+                return self.source_images(method.pool_size, seed)
+        return None, []
+
+    def source_images(self, count: int, seed: int) -> tuple[Tensor, list[str]]:
+        if self._data is not None and self.options.source is None:
+            return self._data.partners(count, seed)
+        return read_partners(self.options, self._resizing, self.record, count, seed)
+
+    def source_dataset(self, count: int, seed: int) -> Tensor | Images:
+        """The same images, none of which is held in memory."""
+        if self._data is not None and self.options.source is None:
+            return self._data.partners(count, seed)[0]
+        return readable(chosen_partners(self.options, self._resizing, self.record, count, seed))[0]
+
+    def shifts(self, seed: int, labelled: bool = True) -> list[Shift]:
+        """Their labels index `classes`."""
+        return restrict(self._find_shifts(seed, labelled), self.all_classes, self.options.class_subset)[0]
+
+    def _find_shifts(self, seed: int, labelled: bool) -> list[Shift]:
+        if (seed, labelled) not in self._found:
+            try:
+                self._found[seed, labelled] = self._read_shifts(seed, labelled)
+            except ValueError as error:
+                if self._model.names_from is None and "no class named" in str(error):
+                    raise ValueError(f"{error} {UNNAMED}") from error
+                raise
+        return self._found[seed, labelled]
+
+    def _read_shifts(self, seed: int, labelled: bool) -> list[Shift]:
+        if self._data is not None:
+            return self._data.shifts(self.all_classes, seed, labelled)
+        if not self.held_out or self.options.images:
+            return shifts_to_test(self.options, self.all_classes, self._resizing, seed, labelled)
+        _, images = split_source(self.options, self._resizing, True, self.record, to_score=True)
+        if not len(images):
+            raise ValueError("No training images are held out: set --data.holdout, for `fit` too.")
+        images = match_labels(images, self.all_classes) if self.options.source else images
+        return shifts_of(images, self.options, seed)
+
+    def _sample(self) -> Sample | None:
+        """Of the source images. A checkpoint of ours is not checked against a built-in data set that nobody gave."""
+        options = self.options
+        if options.source is not None:
+            return draw(source_images(options, self._resizing, labelled=False))
+        # A method that needs these images refuses their absence itself. Their labels number the outputs.
+        with suppress(FileNotFoundError):
+            if self._data is not None:
+                return draw(self._data.training_images(IMAGES, 0)) if self._data.has_source else None
+            if options.dataset and not self.record:
+                return replace(draw(source_images(options, self._resizing, labelled=False)), names=None)
+        return None
+
+    def _native_size(self) -> tuple[int, int] | None:
+        """The height and width of the source files, if a few of them have the same."""
+        if self.options.source is not None:
+            with suppress(UnreadableImageError):
+                images = source_images(self.options, None, labelled=False)
+                sizes = {images.read(row).shape[:2] for row in range(min(len(images), 3))}
+                return sizes.pop() if len(sizes) == 1 else None
+        return None
+
+    def _check_unseen(self, checkpoint: str) -> None:
+        """Refuses to score images that the model may have been trained on."""
+        images, source = (
+            path and Path(path).expanduser().resolve() for path in (self.options.images, self.options.source)
+        )
+        if self.network.split is not None:
+            if images:
+                raise ValueError("This command works on held-out training images: give their folder as --data.source.")
+        elif self._checks and not is_pretrained(checkpoint):
+            overlap = (
+                images
+                and source
+                and (source.is_relative_to(images) or images.is_relative_to(source_folder(self.options).resolve()))
+            )
+            if not images or overlap:
+                raise ValueError(
+                    f"{checkpoint} does not record which images it was trained on, so this would score its training "
+                    "images. Give labelled images that it has not seen, apart from the test images, as --data.images. "
+                    f"If it has seen none of the source images, give {OVERRIDE}."
+                )
+
+    def _check_loader(self, data: ModuleData, checkpoint: str) -> None:
+        if data.shape != self._resizing.shape:
+            raise ValueError(f"The data module's images are {data.shape}, and the model takes {self._resizing.shape}.")
+        if self.record or is_pretrained(checkpoint):
+            data.require_pixels(checkpoint)
+
+
+def _read_datamodule(
+    spec: Spec, options: ShiftOptions, stage: str, model: ModelOptions
+) -> tuple[ModuleData, ModelOptions]:
+    """Its images, and the options that give a model those images just as the loaders do."""
+    mean, std = ([value] if isinstance(value, int | float) else value for value in (model.mean, model.std))
+    data = ModuleData(UserClass.named(spec, "--datamodule").make(LightningDataModule), options, stage, mean, std)
+    channels, height, width = data.shape
+    if channels not in (1, 3):
+        raise ValueError(f"The commands take grey and RGB images, and the data module's have {channels} channels.")
+    size = [height, width]
+    return data, ModelOptions(image_size=size, mean=data.mean, std=data.std, channels=1 if channels == 1 else 3)
+
+
+# Where things are and how they are fetched, which changes no result.
+LOCATIONS = {"dataset", "root", "download", "images", "source", "labels", "summary", "num_workers"}
+# These enter under names of their own, or through the images that they select.
+RECORDED_APART = {"shifts", "severity", "limit", "stream", "batch_size", "holdout", "legacy_order"}
+
+
+def contents(
+    inputs: Inputs, method: Method, partners: Tensor | None, summary: Summary | None, shifts: list[Shift]
+) -> dict[str, Any]:
+    """SHA-256 digests of the inputs beside weights and pixels, and any further data option that is set."""
+    options = inputs.options
+    further = [field for field in fields(ShiftOptions) if field.name not in LOCATIONS | RECORDED_APART]
+    return {
+        "classes": digest(inputs.classes),
+        "labels": digest([array_digest(shift.images.labels) for shift in shifts]),
+        "selection": digest([[shift.name, shift.severity, array_digest(shift.indices)] for shift in shifts]),
+        "source_images": None if partners is None else array_digest(partners.numpy()),
+        "summary": summary.digest() if summary and method.wants_source else None,
+        "model": inputs.model_digest,
+        "code": code_digests(method.parts.members),
+        "data_options": {f.name: value for f in further if (value := getattr(options, f.name)) != f.default},
+    }

@@ -1,0 +1,99 @@
+"""Logs along the stream, while the run goes."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor
+from torchvision.utils import make_grid
+
+from mixttt_pl.common.tensors import as_floats
+from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.evaluation.comparing import UNCOMPARED
+from mixttt_pl.storage.journal import Piece
+
+POINTS, SMALLEST_WINDOW = 200, 32
+GRID_IMAGES, GRIDS = 8, 10
+
+
+class LiveBoard(Callback):
+    """Each point covers the images since the one before, and its step is the position in the run.
+
+    On several devices it shows the first one's share.
+
+    Args:
+        pictures: Also write a few test images to TensorBoard, above what the method makes of them.
+    """
+
+    def __init__(self, pictures: bool = False) -> None:
+        self.pictures = pictures
+
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
+        self._loggers = trainer.loggers if trainer.is_global_zero else []
+        self._boards = [logger.experiment for logger in self._loggers if isinstance(logger, TensorBoardLogger)]
+        self._data = pl_module.data
+        self._window = max(SMALLEST_WINDOW, len(self._data.done) // POINTS)
+        self._counts: Counter[str] = Counter()
+        self._position = self._next_grid = 0
+        self._resets = sum(map(_resets, pl_module.journal.pieces.values()))
+        if self._loggers:
+            pl_module.listeners.append(self._note)
+        for board in self._boards:
+            chart = ["Multiline", ["stream/error", "stream/unadapted_error"]]
+            board.add_custom_scalars({"Along the stream": {"Error, with and without adaptation (%)": chart}})
+
+    def on_test_batch_end(self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any) -> None:
+        if self.pictures and self._boards and len(outputs["positions"]) and self._position >= self._next_grid:
+            self._next_grid = self._position + max(self._window, len(self._data.done) // GRIDS)
+            self._log_grids(pl_module, as_floats(batch["images"][:GRID_IMAGES], pl_module.dtype))
+
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
+        self._log_window()
+
+    on_validation_start = on_predict_start = on_test_start
+    on_validation_batch_end = on_predict_batch_end = on_test_batch_end
+    on_validation_end = on_predict_end = on_test_end
+
+    def _note(self, piece: Piece) -> None:
+        self._resets += _resets(piece)
+        if images := piece.get("images"):
+            labels = torch.from_numpy(self._data.label_of(images["position"].numpy()))
+            known, compared = labels != UNLABELLED, images["source_prediction"] != UNCOMPARED
+            flags = {
+                "images": torch.ones_like(known),
+                "labelled": known,
+                "compared": compared,
+                "changed": compared & (images["prediction"] != images["source_prediction"]),
+                "error": known & (images["prediction"] != labels),
+                "unadapted_error": known & (images["source_prediction"] != labels),
+            }
+            self._counts.update({name: int(values.sum()) for name, values in flags.items()})
+            self._position = int(images["position"][-1]) + 1
+        if self._counts["images"] >= self._window:
+            self._log_window()
+
+    def _log_window(self) -> None:
+        counts, self._counts = self._counts, Counter()
+        if not counts["images"]:
+            return
+        values = {"stream/resets": float(self._resets)}
+        if counts["compared"]:
+            values["stream/changed"] = 100 * counts["changed"] / counts["compared"]
+        if counts["labelled"]:
+            values |= {
+                f"stream/{name}": 100 * counts[name] / counts["labelled"] for name in ("error", "unadapted_error")
+            }
+        for logger in self._loggers:
+            logger.log_metrics(values, self._position)
+
+    def _log_grids(self, module: Any, images: Tensor) -> None:
+        for name, changed in module.loop.preview(images).items():
+            grid = make_grid(torch.cat([images, changed.clamp(0, 1)]).float().cpu(), len(images))
+            for board in self._boards:
+                board.add_image(f"test_images_above_{name}", grid, self._position)
+
+
+def _resets(piece: Piece) -> int:
+    return int(piece["work"]["resets"].sum()) if "work" in piece else 0

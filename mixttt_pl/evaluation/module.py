@@ -1,0 +1,232 @@
+"""Runs the Loop from Lightning's validate, test and predict."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from lightning import Callback, LightningModule
+from lightning.pytorch.utilities.model_helpers import is_overridden
+from torch import Tensor, nn
+
+from mixttt_pl.common.tensors import as_floats
+from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.data.streams import ShiftData
+from mixttt_pl.evaluation.comparing import UNCOMPARED, compared_sample
+from mixttt_pl.evaluation.references import References
+from mixttt_pl.loop.loop import Loop
+from mixttt_pl.loop.schedule import STUDIED_AT_ONCE
+from mixttt_pl.storage.journal import Piece
+
+MOST_PROBABILITIES, TOP_CLASSES = 20, 5
+log = logging.getLogger(__name__)
+
+
+class Store(Protocol):
+    """Where the module keeps its pieces, and the state of each stream."""
+
+    @property
+    def due(self) -> bool: ...
+    def add(self, piece: Piece) -> None: ...
+    def save(self, stream: int, state: dict[str, Any] | None) -> None: ...
+    def state(self, stream: int) -> dict[str, Any] | None: ...
+
+
+class AdaptedModule(LightningModule):
+    """Feeds each batch to the Loop in the smallest units that leave the result unchanged, and journals each.
+
+    Each step gives callbacks `logits`, `unadapted_logits`, `labels` (-1 where unknown) and `positions` in the stream,
+    for the batch's images that no earlier start finished.
+
+    `predict` on images without labels records the unadapted model's answer for a random sample only. It runs that
+    model on the other images only if a user's callback takes the outputs; otherwise their `unadapted_logits` are NaN.
+
+    Args:
+        make_loop: Gives the Loop for the network, once that is on its device.
+        seed: Of that sample.
+        save_pictures: Let the journal hold the test images in a state, and not their positions.
+    """
+
+    dtype: torch.dtype
+    journal: Store
+    """Set before the run starts."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        data: ShiftData,
+        make_loop: Callable[[nn.Module], Loop],
+        seed: int = 0,
+        save_pictures: bool = False,
+    ) -> None:
+        super().__init__()
+        self.network, self.data, self.make_loop, self.seed = network, data, make_loop, seed
+        self.listeners: list[Callable[[Piece], None]] = []
+        """Each is called with every piece, as soon as that is finished."""
+        self._stream: int | None = None
+        self._warm = False
+        self._references = None if save_pictures else References(data)
+
+    def on_test_start(self) -> None:
+        self.loop = self.make_loop(self.network)
+        self._first_state = self.loop.state_dict()
+        unit = self.loop.method.parts.schedule.unit
+        # A method that carries nothing still gathers statistics, which are the stream's if one device sees all of it.
+        gathers = unit != "image" and self.trainer.world_size == 1
+        self._keeps_state = self.data.whole_streams or gathers or unit == "sample"
+        count = len(self.data.done)
+        labelled = any((shift.images.labels != UNLABELLED).any() for shift in self.data.shifts)
+        sampled = self.trainer.predicting and not labelled
+        self._compared = torch.from_numpy(compared_sample(count, self.seed) if sampled else np.ones(count, bool))
+        self._outputs_wanted = any(map(_takes_predictions, self.trainer.callbacks))  # type: ignore[attr-defined]
+
+    def test_step(self, batch: dict[str, Any], batch_idx: int) -> dict[str, Tensor]:
+        positions = torch.tensor(batch["positions"], dtype=torch.int64)
+        if len(positions) or batch["unreadable"]:
+            self._enter(batch["stream"])
+        if unreadable := {place: text for place, text in batch["unreadable"].items() if not self.data.done[place]}:
+            for text in unreadable.values():
+                log.warning("Skipping %s", text)
+            self._finish({"unreadable": unreadable})
+        left = ~torch.from_numpy(self.data.done)[positions]
+        logits = unadapted = torch.empty(0, len(self.data.shifts[0].images.classes), device=self.device)
+        if left.any():
+            logits, unadapted = self._adapt(as_floats(batch["images"], self.dtype), positions, left)
+        labels = torch.from_numpy(self.data.label_of(positions[left].numpy())).to(self.device)
+        return {"logits": logits, "unadapted_logits": unadapted, "labels": labels, "positions": positions[left]}
+
+    def on_test_epoch_end(self) -> None:
+        self._save()
+
+    on_validation_start = on_predict_start = on_test_start
+    validation_step = predict_step = test_step
+    on_validation_epoch_end = on_predict_epoch_end = on_test_epoch_end
+
+    def load_stream(self, state: dict[str, Any] | None) -> None:
+        """Gives the Loop a state from the journal, or else the one that each stream starts from."""
+        references = self._references or References(self.data)
+        self.loop.load_state_dict(references.resolved(state) if state else self._first_state)
+
+    def _adapt(self, images: Tensor, positions: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
+        """The adapted and the unadapted logits of the rows that are `left`."""
+        indices = torch.from_numpy(self.data.index_of)[positions]
+        compared = self._compared[positions]
+        unadapted, seconds_each = self._unadapted(images, compared | self._outputs_wanted)
+        if self.loop.method.parts.schedule.whole_set:
+            self._passes(images, indices, positions)
+        logits = []
+        for unit in torch.arange(len(images)).split(self.loop.unit_size(images)):
+            rows = unit[left[unit]]
+            if not len(rows):
+                continue
+            started = time.perf_counter()
+            logits.append(self.loop(_rows_of(images, rows), indices[rows]))
+            if self._references and self._keeps_state and self.loop.holds_pictures():
+                self._references.note(_rows_of(images, rows), positions[rows])
+            own, source = logits[-1].cpu(), unadapted[rows].cpu()
+            confidence, prediction = own.softmax(1).max(1)
+            piece = self._work(int(positions[rows[0]]), started)
+            piece["images"] = {
+                "position": positions[rows],
+                "source_prediction": source.argmax(1).where(compared[rows], UNCOMPARED),
+                "prediction": prediction,
+                "confidence": confidence.float(),
+            }
+            piece["probabilities"] = {"position": positions[rows], **_probabilities(own, source)}
+            if seconds_each is not None:
+                piece["inference"] = {"position": positions[rows], "seconds": torch.full((len(rows),), seconds_each)}
+            if self.loop.trace.paths:
+                piece["paths"] = {"position": positions[rows], **self.loop.trace.summarise_paths()}
+            self._finish(piece)
+        return torch.cat(logits), unadapted[left]
+
+    def _unadapted(self, images: Tensor, wanted: Tensor) -> tuple[Tensor, float | None]:
+        """The source model's logits, NaN where not `wanted`. If all are, also the seconds that they took an image."""
+        if not self._warm:  # The Loop's first call also studies the source images.
+            self._blank = torch.full_like(self.loop.unadapted(images[:1]), torch.nan)
+            self._warm = True
+        if not wanted.all():
+            logits = self._blank.repeat(len(images), 1)
+            if wanted.any():
+                logits[wanted] = self.loop.unadapted(images[wanted])
+            return logits, None
+        started = time.perf_counter()
+        logits = self.loop.unadapted(images)
+        logits[0, 0].item()  # Waits for the device.
+        return logits, (time.perf_counter() - started) / len(images)
+
+    def _passes(self, images: Tensor, indices: Tensor, positions: Tensor) -> None:
+        started = time.perf_counter()
+        while self.loop.next_epoch(images, indices):
+            if self._references and self.loop.holds_pictures():
+                self._references.note(images, positions)
+            self._finish(self._work(int(positions[0]), started))
+            started = time.perf_counter()
+
+    def _work(self, position: int, started: float) -> Piece:
+        """What the Loop's latest call cost and met with, booked to the position of its first image."""
+        trace, sizes = self.loop.trace, self.loop.trace.sizes
+        steps = trace.steps
+        counts = {"resets": trace.resets, "fallbacks": trace.fallbacks, "skipped_updates": trace.skipped_updates}
+        work = {"position": position, "seconds": time.perf_counter() - started, **counts}
+        piece: Piece = {"work": {name: torch.tensor([value]) for name, value in work.items()}}
+        piece["steps"] = {"position": torch.full((len(steps),), position), "values": steps}
+        if sizes:
+            piece["sizes"] = {name: torch.tensor([value]) for name, value in {"position": position, **sizes}.items()}
+        return piece
+
+    def _finish(self, piece: Piece) -> None:
+        self.journal.add(piece)
+        if self.journal.due:
+            self._save()
+        for listener in self.listeners:
+            listener(piece)
+
+    def _enter(self, stream: int) -> None:
+        if stream != self._stream and self._keeps_state:
+            self._save()
+            state, sample = self.journal.state(stream), self.loop.method.parts.schedule.sample
+            self.load_stream(state)
+            if sample and not state:  # Every device studies the same sample, and so comes to the same model.
+                started, position = time.perf_counter(), next(s.start for s in self.data.spans if s.stream == stream)
+                batches = self.data.sample(stream, sample, STUDIED_AT_ONCE)
+                self.loop.study(as_floats(batch, self.dtype) for batch in batches)
+                self.journal.add(self._work(position, started))
+        self._stream = stream
+
+    def _save(self) -> None:
+        if self._stream is not None:
+            state = self.loop.state_dict() if self._keeps_state else None
+            self.journal.save(self._stream, self._references.referring(state) if state and self._references else state)
+
+
+def _takes_predictions(callback: Callback) -> bool:
+    """Whether it is a user's, and reads what `predict_step` gives."""
+    ours = type(callback).__module__.startswith("mixttt_pl.")
+    return not ours and is_overridden("on_predict_batch_end", callback, Callback)
+
+
+def _rows_of(images: Tensor, rows: Tensor) -> Tensor:
+    """Indexing would copy a whole batch."""
+    return images if len(rows) == len(images) else images[rows]
+
+
+def _probabilities(logits: Tensor, unadapted: Tensor) -> dict[str, Tensor]:
+    """`values` of all classes in their order, or of the top five, which `classes` then names.
+
+    With two classes also the log odds of the second, which still rank the images where probabilities round to 1.
+    """
+    values = logits.softmax(1).float()
+    if logits.shape[1] > MOST_PROBABILITIES:
+        values, classes = values.sort(dim=1, descending=True, stable=True)  # Ties fall as for the prediction.
+        return {"values": values[:, :TOP_CLASSES].clone(), "classes": classes[:, :TOP_CLASSES].clone()}
+    if logits.shape[1] == 2:
+        return {"values": values, "log_odds": logits.diff()[:, 0], "source_log_odds": unadapted.diff()[:, 0]}
+    return {"values": values}
+
+
+def finished_positions(piece: Piece) -> Tensor:
+    unreadable = torch.tensor(list(piece.get("unreadable", {})), dtype=torch.int64)
+    return torch.cat([piece["images"]["position"], unreadable]) if "images" in piece else unreadable

@@ -1,0 +1,146 @@
+"""SGD and Adam on rows of weights, any of which can sit a step out.
+
+torch.optim would move such a row by its momentum, and counts Adam's steps for all rows together.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from mixttt_pl.loop.objective import Objective
+from mixttt_pl.models.private import PrivateModel
+
+ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-8
+NESTEROV_MOMENTUM = 0.9
+
+
+@dataclass(frozen=True)
+class Optimiser:
+    """Which weights adapt, and how. `Method` describes each setting."""
+
+    kind: str
+    lr: float | Literal["auto"]
+    momentum: float
+    clip: float | None
+    steps: int
+    weights: str
+    depth: float
+
+    def resolved(self, objective: Objective | None, classes: int) -> tuple[str, float]:
+        """The kind and the rate, with the objective's choice for so many classes in place of `auto`."""
+        kind, lr = objective.optimizer_for(classes) if objective else ("sgd", 1e-3)
+        return kind if self.kind == "auto" else self.kind, lr if self.lr == "auto" else self.lr
+
+
+def take_step(
+    kind: str, lr: float, momentum: float, weights: Tensor, gradient: Tensor, state: dict[str, Tensor], active: Tensor
+) -> None:
+    """Changes `weights` and `state` in place, and reads nothing back from the device.
+
+    Args:
+        gradient: Like `weights`, a vector or episodes x weights. It must be 0 in the rows that are not active.
+        active: 1 or 0 for each row, shaped to broadcast over it.
+    """
+
+    def buffer(name: str, like: Tensor = weights) -> Tensor:
+        if name not in state:
+            state[name] = torch.zeros_like(like)
+        return state[name]
+
+    if kind == "adam":
+        steps = buffer("step", active).add_(active).clamp(min=1)
+        first, second = (-torch.expm1(steps * math.log(beta)) for beta in ADAM_BETAS)
+        mean = buffer("exp_avg").lerp_(gradient, active * (1 - ADAM_BETAS[0]))
+        square = buffer("exp_avg_sq").lerp_(gradient.square(), active * (1 - ADAM_BETAS[1]))
+        weights.addcmul_(mean / (square / second).sqrt_().add_(ADAM_EPS), active / first, value=-lr)
+        return
+    momentum = momentum or NESTEROV_MOMENTUM * (kind == "nesterov")
+    if momentum:
+        velocity = buffer("momentum_buffer").mul_(1 - active * (1 - momentum)).add_(gradient)
+        gradient = gradient.add(velocity, alpha=momentum) if kind == "nesterov" else velocity
+    weights.addcmul_(gradient, active, value=-lr)
+
+
+class AdaptedWeights:
+    """The weights that adapt, with the optimiser's state: a vector, or a row for each of `count` episodes.
+
+    Steps and resets work in place, so the tensors keep their addresses, as a CUDA graph needs.
+    """
+
+    def __init__(
+        self,
+        model: PrivateModel,
+        settings: Optimiser,
+        objective: Objective | None,
+        running: bool = False,
+        count: int = 1,
+    ) -> None:
+        """With `running`, the steps also move copies of BatchNorm's statistics."""
+        self.model, self.settings, self.objective, self.count = model, settings, objective, count
+        self.weights = model.source_weights.clone() if count == 1 else model.source_weights.repeat(count, 1)
+        self.buffers = model.statistics_buffers() if running else {}
+        self.optimizer: dict[str, Tensor] = {}
+        self.steps = 0
+        self.graphs: dict[Any, Callable[..., Any]] = {}
+        """The updates captured on these tensors, by the shapes of their views."""
+
+    def reset(self) -> None:
+        self.weights.copy_(self.model.source_weights)
+        for name, value in self.buffers.items():
+            value.copy_(self.model.stored(name))
+        for value in self.optimizer.values():
+            value.zero_()
+        self.steps = 0
+
+    def update(self, loss: Tensor, gradient: Tensor | None, wanted: Tensor) -> Tensor:
+        """Takes the step in each episode that wants one and whose step is finite. Tells for each whether it was."""
+        finite = loss.isfinite()
+        if gradient is not None:
+            kind, lr = self.settings.resolved(self.objective, self.model.classes)
+            norm = gradient.norm(dim=-1)
+            finite = finite & (norm * max(lr, 1)).isfinite()
+            if self.settings.clip is not None:
+                gradient = gradient * (self.settings.clip / (norm + 1e-6)).clamp(max=1)[..., None]
+            active = (finite & wanted)[..., None]
+            gradient = gradient.nan_to_num(0, 0, 0).mul_(active)
+            take_step(
+                kind, lr, self.settings.momentum, self.weights, gradient, self.optimizer, active.to(gradient.dtype)
+            )
+        return finite | ~wanted
+
+    def drift(self) -> Tensor:
+        """Each episode's distance from the source weights."""
+        return (self.weights - self.model.source_weights).norm(dim=-1).view(-1)
+
+    @property
+    def memory(self) -> dict[str, Any]:
+        tensors = {"weights": self.weights, "buffers": self.buffers, "optimizer": self.optimizer}
+        return tensors | {"steps": self.steps, "names": list(self.model.adapted)}
+
+    @memory.setter
+    def memory(self, memory: dict[str, Any]) -> None:
+        self.model.select(memory["names"])
+        if memory["weights"].shape != self.model.source_weights.shape:
+            raise ValueError("This state is of another model or method: it adapts another number of weights.")
+        optimizer, self.steps = memory["optimizer"], memory["steps"]
+        if self.weights.shape == memory["weights"].shape and optimizer.keys() <= self.optimizer.keys():
+            for name, value in self.optimizer.items():
+                value.copy_(optimizer[name]) if name in optimizer else value.zero_()
+            self.weights.copy_(memory["weights"])
+        else:
+            self.weights, self.graphs = memory["weights"].to(self.model.dtype), {}
+            self.optimizer = {name: value.to(self.model.dtype) for name, value in optimizer.items()}
+        for name, value in self.buffers.items():
+            value.copy_(memory["buffers"][name])
+
+    def tensors(self) -> list[Tensor]:
+        return [self.weights, *self.buffers.values(), *self.optimizer.values()]
+
+    def undo_statistics(self, before: dict[str, Tensor], finite: Tensor) -> None:
+        """Puts BatchNorm's statistics back unless the step was finite."""
+        for name, value in self.buffers.items():
+            value.copy_(torch.where(finite, value, before[name]))

@@ -1,0 +1,1 @@
+"""The methods: a file for each paper, and auto/ for our own."""

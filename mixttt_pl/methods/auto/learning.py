@@ -1,0 +1,143 @@
+"""Self-training, for models without BatchNorm or GroupNorm. With those, aligning leaves little to gain.
+
+Training on views raises the agreement between views whether or not it helps, so it cannot stand in the trial. The
+frozen model decides instead: learning starts where that has lost much of its agreement, and ends for good if it
+overturns what that is sure of.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mixttt_pl.common.augment import each, erase
+from mixttt_pl.common.draws import Draws
+from mixttt_pl.loop.budget import step_bytes
+from mixttt_pl.loop.objective import Mix, Objective, Views
+from mixttt_pl.loop.optimiser import AdaptedWeights
+from mixttt_pl.loop.step import Step
+from mixttt_pl.methods.auto import constants
+from mixttt_pl.methods.auto.correction import Correction
+from mixttt_pl.methods.auto.passes import Passes
+from mixttt_pl.methods.auto.settings import TeacherSettings
+from mixttt_pl.models.private import PrivateModel
+
+
+@dataclass
+class SelfTraining(Objective):
+    """Give a partly erased view the target that `Auto` supplies for its image.
+
+    The view moves no pixel. A crop would shift the blocks of JPEG or pixelation against a transformer's patches, and
+    so train it for another shift than the stream's.
+    """
+
+    batchable = False
+    optional = True
+    any_task = True
+
+    def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
+        return (mix(erase(images, rng)),)
+
+    def loss(self, model: Any, *views: Tensor) -> Tensor:
+        images, target, weight = views
+        return -(weight * (target * model(images).log_softmax(1)).sum(1)).mean()
+
+
+def learning_pays(model: PrivateModel) -> bool:
+    """It has been shown to pay for classifiers alone."""
+    return bool(model.adapted) and model.task.one_label and not (model.norms or model.scripted)
+
+
+def can_learn(step: Step) -> bool:
+    if not (step.parts.learns and learning_pays(step.model)):
+        return False
+    rows = min(len(step.images), constants.UPDATE_IMAGES)
+    fits = step_bytes(step.model, step.images, rows) <= step.parts.hardware.memory_limit * 2**30
+    return fits and step.model.reaches_weights(step.images)
+
+
+@dataclass(frozen=True)
+class Learner:
+    """One shift's weights.
+
+    Args:
+        usual: The running mean of its predictions.
+        gradient: The sum over the `pending` images since the last update, which therefore need not be kept.
+        sure: The images on which the frozen model was sure, with old ones fading.
+        broken: Those of them that these weights classify otherwise.
+    """
+
+    weights: Tensor
+    usual: Tensor
+    gradient: Tensor
+    optimizer: dict[str, Tensor] = field(default_factory=dict)
+    pending: int = 0
+    updates: int = 0
+    sure: float = 0.0
+    broken: float = 0.0
+
+    @classmethod
+    def start(cls, step: Step) -> "Learner":
+        return cls(step.source_weights, step.source.summary.prior, torch.zeros_like(step.source_weights))
+
+    @property
+    def vetoed(self) -> bool:
+        return self.broken > constants.MOST_BROKEN * self.sure + 3
+
+    def advanced(
+        self,
+        step: Step,
+        passes: Passes,
+        images: Tensor,
+        novel: np.ndarray,
+        frozen: Tensor | None,
+        settings: TeacherSettings,
+    ) -> tuple["Learner", Tensor]:
+        """Predicts filtered images a few at a time, and learns from the novel ones. `frozen` logits check it."""
+        learner, answers = self, []
+        for start in range(0, len(images), constants.UPDATE_IMAGES):
+            rows = slice(start, start + constants.UPDATE_IMAGES)
+            answers.append(passes.run(images[rows], Correction(weights=learner.weights)).logits)
+            if (new := novel[rows]).any() and not learner.vetoed:
+                learner = learner if frozen is None else learner._checked(answers[-1][new], frozen[rows][new])
+                learner = learner._taught(step, images[rows][new], answers[-1][new], settings)
+        return learner, torch.cat(answers)
+
+    def _checked(self, logits: Tensor, frozen: Tensor) -> "Learner":
+        """With its own and the frozen model's logits for some more images."""
+        confidence, classes = frozen.softmax(1).max(1)
+        sure = confidence > constants.SURE
+        kept = (1 - 1 / constants.TRIAL_IMAGES) ** len(logits)
+        broken = int((sure & (classes != logits.argmax(1))).sum())
+        return replace(self, sure=kept * self.sure + int(sure.sum()), broken=kept * self.broken + broken)
+
+    def _taught(self, step: Step, images: Tensor, logits: Tensor, settings: TeacherSettings) -> "Learner":
+        """After these filtered images, for which it gave these logits."""
+        objective, prior, shares = step.parts.objective, step.source.summary.prior, logits.softmax(1)
+        assert objective is not None
+        usual = self.usual.lerp(shares.mean(0), len(images) / constants.USUAL_IMAGES)
+        # Dividing by how much more often than in the source each class is predicted keeps learning from a collapse.
+        floor = 0.1 / len(prior)
+        balanced = logits - ((usual + floor) / (prior + floor)).log()
+        targets = (balanced / settings.temperature).softmax(1)
+        rng = step.draws(f"teacher {self.updates} {self.pending}")
+        if settings.mixing and (pool := step.source.pool) is not None:
+            partners = pool[rng.integers(len(pool), len(images))]
+            images = images.lerp(partners, each(rng.uniform(len(images), high=settings.mixing)).to(images.dtype))
+        views = (*objective.views(images, step.mixer(self.updates), rng), targets, shares.amax(1))
+        gradient = step.gradient(lambda model: objective.loss(model, *views), self.weights)
+        total = self.gradient if gradient is None else self.gradient + len(images) * gradient
+        learner = replace(self, usual=usual, gradient=total, pending=self.pending + len(images))
+        return learner._updated(step, settings.decay) if learner.pending >= constants.UPDATE_IMAGES else learner
+
+    def _updated(self, step: Step, decay: float) -> "Learner":
+        adapted = AdaptedWeights(step.model, step.parts.optimiser, step.parts.objective)
+        adapted.weights.copy_(self.weights)
+        adapted.optimizer = {name: value.clone() for name, value in self.optimizer.items()}
+        zero = self.gradient.new_zeros(())
+        adapted.update(zero, self.gradient / self.pending, wanted=zero == 0)
+        weights = adapted.weights.lerp(step.source_weights, decay)
+        cleared: Any = {"gradient": torch.zeros_like(weights), "pending": 0}
+        return replace(self, weights=weights, optimizer=adapted.optimizer, updates=self.updates + 1, **cleared)

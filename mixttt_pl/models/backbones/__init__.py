@@ -1,0 +1,1 @@
+"""Networks by name: our ResNets, and those of torchvision, timm and transformers."""

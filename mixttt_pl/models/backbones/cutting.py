@@ -1,0 +1,112 @@
+"""Takes the classifier out of a whole model, which then gives features."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mixttt_pl.tasks.outputs import ReadLogits, find_logits
+
+
+class MeanOfTwo(nn.Module):
+    """A distilled model's two classifiers. It reads their features side by side, and halved."""
+
+    def __init__(self, first: nn.Linear, second: nn.Linear) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+        self.in_features, self.out_features = first.in_features + second.in_features, first.out_features
+
+    def forward(self, features: Tensor) -> Tensor:
+        cut = self.first.in_features
+        return (self.first(2 * features[:, :cut]) + self.second(2 * features[:, cut:])) / 2
+
+
+Classifier = nn.Linear | MeanOfTwo
+
+
+def detach_classifier(model: nn.Module, example: Tensor) -> Classifier:
+    """Cuts a model in eval mode. The classifier is its last Linear layer, or else what timm says that it is."""
+    return cut(model, example)[0]
+
+
+@torch.no_grad()
+def cut(model: nn.Module, example: Tensor) -> tuple[Classifier, dict[str, str]]:
+    """The classifier, and the key that each of its tensors had in the model."""
+    model.register_forward_hook(ReadLogits())
+    with _refusals(model, example):
+        logits = model(example)
+    for names in _candidates(model):
+        layers = [model.get_submodule(name) for name in names]
+        classifier, stand_ins = _parts([_as_linear(layer) for layer in layers])
+        for name, stand_in in zip(names, stand_ins, strict=True):
+            model.set_submodule(name, stand_in)
+        with suppress(RuntimeError):
+            if torch.allclose(classifier(model(example)), logits, atol=1e-4):
+                places = dict(zip([""] if len(names) == 1 else ["first", "second"], names, strict=True))
+                parts = {key: key.rpartition(".") for key in classifier.state_dict()}
+                return classifier, {key: f"{places[place]}.{kind}" for key, (place, _, kind) in parts.items()}
+        for name, layer in zip(names, layers, strict=True):
+            model.set_submodule(name, layer)
+    raise ValueError(f"{type(model).__name__} does not end in one Linear layer, so it cannot be cut in two.")
+
+
+def with_outputs(classifier: Classifier, count: int) -> Classifier:
+    """A fresh classifier for the same features."""
+    if isinstance(classifier, MeanOfTwo):
+        return MeanOfTwo(*(nn.Linear(part.in_features, count) for part in (classifier.first, classifier.second)))
+    return nn.Linear(classifier.in_features, count)
+
+
+@contextmanager
+def _refusals(model: nn.Module, example: Tensor) -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise ValueError(f"{type(model).__name__} needs a `forward` that maps images to logits.") from error
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ValueError(f"{type(model).__name__} cannot take {tuple(example.shape[1:])} images: {error}") from error
+
+
+def give_logits(model: nn.Module, example: Tensor, task: str | None = None) -> Any:
+    """Makes a model in eval mode return its logits alone. Gives the example's."""
+    with _refusals(model, example):
+        hook, logits = find_logits(model, example, task)
+    model.register_forward_hook(hook)
+    return logits
+
+
+def _candidates(model: nn.Module) -> Iterator[list[str]]:
+    """The names of the one or two layers that may be the classifier."""
+    names = {layer: name for name, layer in model.named_modules() if name}
+    if linears := [name for layer, name in names.items() if isinstance(layer, nn.Linear)]:
+        yield linears[-1:]
+    if callable(ask := getattr(model, "get_classifier", None)):
+        heads = ask()
+        heads = heads if isinstance(heads, tuple) else (heads,)
+        layers = [[layer for layer in head.modules() if _is_linear(layer)] for head in heads if head is not None]
+        if 0 < len(layers) <= 2 and all(layers):
+            yield [names[of_head[-1]] for of_head in layers]
+
+
+def _is_linear(layer: nn.Module) -> bool:
+    pointwise = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) and layer.groups == 1
+    return pointwise or isinstance(layer, nn.Linear)
+
+
+def _as_linear(layer: Any) -> nn.Linear:
+    if isinstance(layer, nn.Linear):
+        return layer
+    linear = nn.Linear(layer.in_channels, layer.out_channels, device="meta")
+    linear.weight, linear.bias = nn.Parameter(layer.weight.flatten(1)), layer.bias
+    return linear
+
+
+def _parts(linears: list[nn.Linear]) -> tuple[Classifier, list[nn.Module]]:
+    """The classifier, and what takes each layer's place in the model."""
+    if len(linears) == 1:
+        return linears[0], [nn.Identity()]
+    first, second = linears
+    # The model averages the two, so padding them on opposite sides puts their features side by side.
+    return MeanOfTwo(first, second), [nn.ZeroPad1d((0, second.in_features)), nn.ZeroPad1d((first.in_features, 0))]

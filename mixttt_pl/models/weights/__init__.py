@@ -1,0 +1,1 @@
+"""Weights files that others wrote."""

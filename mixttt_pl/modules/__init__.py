@@ -1,1 +1,0 @@
-"""The LightningModules: one trains on the source images, one adapts and predicts."""

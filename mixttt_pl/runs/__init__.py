@@ -1,1 +1,0 @@
-"""Evaluation, tuning and benchmarks as plain functions, and the folders that they write."""

@@ -1,0 +1,188 @@
+"""Runs a model on a sample of its source images, and says in one line that it fits them, or refuses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from mixttt_pl.common.tensors import full_precision
+from mixttt_pl.data.classes import some
+from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.data.loaders import fixed_draws
+from mixttt_pl.models.copying import eager_copy
+from mixttt_pl.source.check import scores
+from mixttt_pl.source.check.advice import FOR_PYTHON, Advice
+from mixttt_pl.source.check.batch_norm import FITS
+from mixttt_pl.source.check.evidence import Evidence, Outcome
+from mixttt_pl.source.check.feeds import FedModel
+from mixttt_pl.source.check.sample import Sample
+from mixttt_pl.source.check.search import better_feed
+
+# With fewer images a weak model cannot be told from chance, nor a common class from the only one.
+FEWEST_FOR_CHANCE, FEWEST_FOR_CLASSES = 50, 24
+ENOUGH_CLASSES = 10
+FAR = 3 * FITS
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model that maps images in [0, 1] to logits, and what is known of it.
+
+    Args:
+        classes: The names of its outputs, if it has any.
+        recorded: Its preprocessing was stored with its weights, so no other is tried.
+        order_matters: Results will be named or scored in the order of classes that the source has.
+        native_size: The height and width of the source files, if they have one size.
+        task: Where it does not follow from the model.
+    """
+
+    model: nn.Module
+    classes: Sequence[str] | None = None
+    recorded: bool = False
+    order_matters: bool = False
+    native_size: tuple[int, int] | None = None
+    task: str | None = None
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def check_model(
+    subject: Subject, sample: Sample, advice: Advice = FOR_PYTHON, device: torch.device | None = None
+) -> str:
+    """Gives a line for people. Raises a ValueError that says what was found and what would fit."""
+    with fixed_draws():
+        placed = subject.model if device is None else eager_copy(subject.model).to(device)
+        model = FedModel(placed, sample.images, subject.task)
+        if not model.private.task.one_label:  # Folders and numbers are not its classes.
+            sample = Sample(sample.images, np.full(len(sample), UNLABELLED))
+        with full_precision(model.private.source_weights):
+            found = Evidence(model, sample, subject.classes)
+            fault = _Faults(found, subject, advice).first()
+    if fault:
+        raise ValueError(
+            f"The model does not fit its source images. {fault} If all is as it should be, give {advice.override}."
+        )
+    return _line(found)
+
+
+def _line(found: Evidence) -> str:
+    if found.scored:
+        facts = [f"{found.now.error:.0%} error{'' if found.now.order is None else ' in its own order of the classes'}"]
+    elif found.model.private.task.name == "multilabel":
+        facts = [f"{found.count * found.now.logits.argmax(1).float().mean():.1f} labels predicted for each"]
+    else:
+        facts = [f"{len(found.now.logits.argmax(1).unique())} of {found.count} classes predicted"]
+    if found.distance is not None:
+        facts.append(f"BatchNorm distance {found.distance:.2f}")
+    elif not found.scored:
+        facts.append("but without labels or BatchNorm statistics the normalisation is not checked")
+    return f"Checked on {len(found.images)} source images: {', '.join(facts)}."
+
+
+class _Faults:
+    """Each method describes one kind of fault, or gives None."""
+
+    def __init__(self, found: Evidence, subject: Subject, advice: Advice) -> None:
+        self.found, self.subject, self.advice = found, subject, advice
+        self.classes_needed = max(2, min(found.count // 2, ENOUGH_CLASSES, len(found.images) // 8))
+        suspects = (
+            "with their range of values" if subject.recorded else "prepared as in training, and the right weights"
+        )
+        self.hint = f"Make sure that these are its training images, {suspects}."
+
+    def first(self) -> str | None:
+        if not self.found.now.logits.isfinite().all():
+            return "Its logits for them are not finite."
+        kinds = [self.probabilities, self.few_classes, self.other_feed, self.other_order, self.guessing]
+        kinds += [self.far_from_training, self.few_predicted_classes]
+        return next((fault for kind in kinds if (fault := kind())), None)
+
+    def probabilities(self) -> str | None:
+        """Those of a sigmoid that is written out, which `logits_key` cannot see."""
+        logits = self.found.now.logits
+        values = logits if logits[:, 0].any() else logits[:, 1:]
+        if len(values) < FEWEST_FOR_CLASSES or not (0 <= values.min() < 0.2 and 0.8 < values.max() <= 1):
+            return None
+        return "All its outputs lie in [0, 1], as probabilities do. Let it return the logits."
+
+    def few_classes(self) -> str | None:
+        found = self.found
+        all_labelled = len(found.rows) == len(found.images) > 1
+        if not (found.scored and all_labelled) or len(found.present) >= self.classes_needed:
+            return None
+        return (
+            f"They hold only {some([found.names[number] for number in found.present])} of its {found.count} classes, "
+            "so images of the others would look shifted. Give a source with every class."
+        )
+
+    def other_feed(self) -> str | None:
+        found = self.found
+        if self.subject.recorded or (best := better_feed(found, self.subject.native_size)) is None:
+            return None
+        changes, before, after = [self.advice.feed(best.feed, found.model.own)], [], []
+        if found.labels_count(best):
+            if (order := self._needed_order(best)) is not None:
+                changes.append(self.advice.order(order, found.names))
+            before.append(f"its error on {len(found.rows)} of them is {self._error_as_it_is():.0%}")
+            after.append(f"the error is {best.error:.0%}")
+        if found.norm and found.distance and found.distance > FITS:
+            before.append(f"its first BatchNorm's input is at a distance of {found.distance:.2f} from what it stored")
+            after.append(f"the distance is {found.norm.distance(best.feed):.2f}")
+        change = (" " if self.advice.flags else " and ").join(changes)
+        return f"As it is, {', and '.join(before)}. With {change} {' and '.join(after)}."
+
+    def other_order(self) -> str | None:
+        found = self.found
+        if (order := self._needed_order(found.now)) is None:
+            return None
+        return (
+            f"Its outputs are the classes in another order: its error on {len(found.rows)} of them is "
+            f"{self._error_as_it_is():.0%}. With {self.advice.order(order, found.names)} the error is "
+            f"{found.now.error:.0%}."
+        )
+
+    def guessing(self) -> str | None:
+        found = self.found
+        if not found.scored or len(found.rows) < FEWEST_FOR_CHANCE:
+            return None
+        if scores.above_chance(found.now.predicted, found.labels, 0.05):
+            return None
+        return f"Its error on {len(found.rows)} of them is {found.now.error:.0%}, no better than guessing. {self.hint}"
+
+    def far_from_training(self) -> str | None:
+        found = self.found
+        if found.scored or (found.distance or 0) <= FAR or scores.information(found.now.logits) > 0.25:
+            return None
+        return (
+            f"Its first BatchNorm's input is at a distance of {found.distance:.2f} from what it stored, where up to "
+            f"{FITS} is usual, and it hardly tells the images apart. {self.hint}"
+        )
+
+    def few_predicted_classes(self) -> str | None:
+        found = self.found
+        one_label = found.model.private.task.one_label
+        if found.scored or len(found.images) < FEWEST_FOR_CLASSES or not (one_label and found.is_confident):
+            return None
+        shares, classes = (found.now.logits.argmax(1).bincount() / len(found.images)).sort(descending=True)
+        # The model's own errors put a few images into the absent classes: more, the more of those there are.
+        strays = min(0.1, (found.count - 1) / 80)
+        for taken in range(1, self.classes_needed):
+            if (share := shares[:taken].sum().item()) >= 1 - strays / taken:
+                names = some([found.names[number] for number in classes[:taken].tolist()])
+                return (
+                    f"It puts {share:.0%} of {len(found.images)} of them into {names} of its {found.count} classes. "
+                    f"Give a source with every class. {self.hint}"
+                )
+        return None
+
+    def _needed_order(self, outcome: Outcome) -> np.ndarray | None:
+        return outcome.order if self.found.targets.ordered and self.subject.order_matters else None
+
+    def _error_as_it_is(self) -> float:
+        """In the order of the classes that the results would have."""
+        found = self.found
+        if self._needed_order(found.now) is None:
+            return found.now.error
+        return float((found.now.logits.argmax(1).numpy()[found.rows] != found.labels).mean())

@@ -1,0 +1,1 @@
+"""`fit`: trains the shared encoder with its heads."""

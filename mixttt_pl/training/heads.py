@@ -1,0 +1,57 @@
+"""Gives an existing classifier an auxiliary head."""
+
+from copy import deepcopy
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from mixttt_pl.common.checks import check_count
+from mixttt_pl.common.draws import Draws
+from mixttt_pl.loop.objective import unmixed
+from mixttt_pl.methods.simclr import Contrastive
+from mixttt_pl.methods.ttt import Rotation
+from mixttt_pl.models.architecture import Head
+from mixttt_pl.models.backbones.build import pooled_heads
+from mixttt_pl.models.backbones.cutting import detach_classifier
+from mixttt_pl.models.batch_hooks import with_batch_hooks
+from mixttt_pl.models.network import Network
+from mixttt_pl.source.check.sample import draw
+from mixttt_pl.source.given import check_against
+from mixttt_pl.source.pool import Pool
+
+POOL_SIZE, BATCH_SIZE = 4096, 32
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def add_head(
+    model: nn.Module, head: Head, source: Tensor | Dataset, *, steps: int = 200, seed: int = 0, check: bool = True
+) -> Network:
+    """A copy of `model` with a rotation or projection head on the features that its last Linear layer reads.
+
+    The head alone is trained, on unlabelled `source` images, so the copy predicts as `model` does. With `check`,
+    a model that does not fit them is refused first.
+    """
+    if head not in get_args(Head):
+        raise ValueError(f"head must be rotation or projection, not {head!r}.")
+    check_count("steps", steps)
+    encoder = deepcopy(with_batch_hooks(model)).eval()
+    like = next(encoder.parameters())
+    pool = Pool(source, POOL_SIZE, seed, like)
+    if check:
+        check_against(encoder, draw(source), order_matters=False)
+    classifier = detach_classifier(encoder, pool[:2])
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = Network(encoder, classifier, pooled_heads(head, classifier.in_features)).to(like).eval()
+    encoder.requires_grad_(False)
+    task = Rotation(copies=1) if head == "rotation" else Contrastive()
+    optimizer = torch.optim.Adam(network.heads.parameters())
+    for step in range(steps):
+        rng = Draws([(seed, step)], like.device)
+        task.loss(network, *task.views(pool[rng.permutation(len(pool))[:BATCH_SIZE]], unmixed, rng)).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return network.requires_grad_(True)
