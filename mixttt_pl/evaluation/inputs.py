@@ -41,7 +41,6 @@ class Inputs:
         held_out: Make the shifts from the training images that `fit` left out, or from others' unseen images.
         module: The class for a user's weights.
         datamodule: The class of a LightningDataModule, which then gives the images.
-        released_preprocessing: Fit pictures to a square for timm/ and torchvision/ names, as release 0.1 did.
         labelled: False for `predict`.
         check: Whether `check` does anything, and `held_out` insists on images that the model was not trained on.
     """
@@ -54,7 +53,6 @@ class Inputs:
         model: ModelOptions = UNSET,
         module: Spec | None = None,
         datamodule: Spec | None = None,
-        released_preprocessing: bool = False,
         labelled: bool = True,
         check: bool = True,
     ) -> None:
@@ -71,9 +69,7 @@ class Inputs:
             options, model = self._data.options, replace(model, mean=None, std=None)
         self.summary = read_summary(options.summary) if options.summary else None
         names = (self.summary and self.summary.classes) or (self._data and self._data.classes) or []
-        self._model = open_model(
-            checkpoint, model, module, lambda: source_classes(options) or names, released_preprocessing, fed
-        )
+        self._model = open_model(checkpoint, model, module, lambda: source_classes(options) or names, fed)
         self.network, self.record, self.options = self._model.network, self._model.record, options
         self.all_classes, self._resizing = self._model.classes, self._model.architecture.preprocessing
         self.size = self._model.architecture.image_size

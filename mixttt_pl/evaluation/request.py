@@ -12,7 +12,7 @@ from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed
 from mixttt_pl.models.options import ModelOptions
-from mixttt_pl.storage.configs import config_with_todays_stages
+from mixttt_pl.storage.configs import config_with_todays_stages, first_resizing
 from mixttt_pl.training.trainer import trainer_for_parsing
 
 Command = Literal["validate", "test", "predict"]
@@ -46,10 +46,9 @@ class Request:
             self.ckpt_path,
             self.data,
             held_out=command == "validate",
-            model=self.model,
+            model=self.model.or_else(ModelOptions(**first_resizing(self.ckpt_path))) if released else self.model,
             module=self.module,
             datamodule=self.datamodule,
-            released_preprocessing=released,
             labelled=command != "predict",
             check=self.check,
         )

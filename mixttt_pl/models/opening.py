@@ -86,7 +86,6 @@ def open_model(
     options: ModelOptions,
     module: Spec | None = None,
     source_classes: Callable[[], list[str]] = list,
-    released_preprocessing: bool = False,
     fed: ModelOptions = UNSET,
     to_train: bool = False,
 ) -> Opened:
@@ -104,7 +103,7 @@ def open_model(
             if user_class:
                 raise ValueError(f"{name} says what its network is: leave out --module.")
             options = options.or_else(ModelOptions(image_size=fed.image_size))
-            opened = Opened(pretrained_network(name, options, released_preprocessing, to_train), name, "the model")
+            opened = Opened(pretrained_network(name, options, to_train), name, "the model")
             if opened.classes != numbered(len(opened.classes)):
                 source_classes = list
         else:

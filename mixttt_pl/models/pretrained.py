@@ -21,9 +21,7 @@ def is_pretrained(checkpoint: str | Path) -> bool:
     return path.is_dir() or (isinstance(checkpoint, str) and checkpoint.startswith((*LIBRARIES, HUB)))
 
 
-def pretrained_network(
-    checkpoint: str | Path, options: ModelOptions, released_preprocessing: bool = False, to_train: bool = False
-) -> Network:
+def pretrained_network(checkpoint: str | Path, options: ModelOptions, to_train: bool = False) -> Network:
     """The network in eval mode, with its library's preprocessing but for the `options`.
 
     Args:
@@ -45,7 +43,7 @@ def pretrained_network(
         return around(model, options.applied_to(architecture)).eval()
     from mixttt_pl.models.backbones.libraries import gives_embeddings
 
-    architecture = options.applied_to(default_architecture(name, released_preprocessing))
+    architecture = options.applied_to(default_architecture(name))
     if not architecture.classes:
         raise ValueError(f"{name} has no pretrained classifier: train one with `mixttt fit`.")
     if gives_embeddings(architecture) and not to_train:

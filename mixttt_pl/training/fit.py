@@ -27,6 +27,7 @@ from mixttt_pl.source.pool import MAX_POOL_BYTES
 from mixttt_pl.source.summarise import IMAGES, summarise
 from mixttt_pl.source.summary import FEWEST_IMAGES
 from mixttt_pl.storage.claims import CLAIM, Identity, read_json
+from mixttt_pl.storage.configs import first_resizing
 from mixttt_pl.storage.identity import array_digest, digest
 from mixttt_pl.storage.migrations import FORMAT_VERSION
 from mixttt_pl.storage.presets import find_checkpoint
@@ -112,7 +113,8 @@ def prepare(
         model = ModelOptions(head=model.head, image_size=model.image_size, classes=model.classes)
     donor = _donor(init_from, model, options, released) if init_from else None
     if donor is None:
-        base = default_architecture(model.backbone or Architecture.backbone, released)
+        base = default_architecture(model.backbone or Architecture.backbone)
+        base = replace(base, **first_resizing(model.backbone)) if released else base
     else:
         base = replace(donor.architecture, head=None, outputs=None, subset=None)
         model = replace(model, backbone=None)
@@ -212,7 +214,8 @@ def _donor(name: str, model: ModelOptions, options: DataOptions, released: bool)
     """The model to start from. The options describe a foreign file, and may not contradict the network of any other."""
     described = not is_pretrained(name) and not checkpoint.is_checkpoint(read_tensors(find_checkpoint(name)))
     own = replace(model, head=None, classes=None) if described else ModelOptions()
-    donor = open_model(name, own, None, lambda: source_classes(options) if described else [], released, to_train=True)
+    own = own.or_else(ModelOptions(**first_resizing(name))) if released else own
+    donor = open_model(name, own, None, lambda: source_classes(options) if described else [], to_train=True)
     if donor.architecture.backbone == TRANSFORMERS:
         raise ValueError("fit trains the built-in, timm and torchvision backbones, and not those of transformers.")
     names = ["backbone", "channels", *(["norm"] if donor.architecture.backbone in DEPTHS else [])]

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import timm
@@ -100,5 +98,3 @@ def test_a_backbone_gets_its_librarys_pixels(backbone):
     architecture = default_architecture(backbone)
     ours = (architecture.preprocessing(picture) / 255 - architecture.mean) / architecture.std
     np.testing.assert_allclose(ours, transform(picture).permute(1, 2, 0), atol=1e-5)
-    released = replace(architecture, resize="fit", crop_share=1.0, interpolation="bicubic")
-    assert default_architecture(backbone, released_preprocessing=True) == released

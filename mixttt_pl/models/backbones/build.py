@@ -22,13 +22,13 @@ BACKBONE = "encoder.backbone."
 """What the keys of a library's model, or of a user's, start with in a Network."""
 
 
-def default_architecture(backbone: str, released_preprocessing: bool = False) -> Architecture:
+def default_architecture(backbone: str) -> Architecture:
     """A backbone's own input, and the class names of its pretrained weights."""
     if backbone in DEPTHS:
         return Architecture(backbone, image_size=32, mean=[0.5] * 3, std=[0.5] * 3)
     from mixttt_pl.models.backbones.libraries import library_architecture  # timm is slow to import.
 
-    return library_architecture(backbone, released_preprocessing)
+    return library_architecture(backbone)
 
 
 def build(architecture: Architecture, pretrained: bool = False) -> Network:
@@ -37,7 +37,7 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
         from mixttt_pl.models.backbones.huggingface import configured_model
 
         return around(configured_model(architecture), architecture).train()
-    defaults = default_architecture(architecture.backbone, released_preprocessing=True)
+    defaults = default_architecture(architecture.backbone)
     missing = [name for name in ("image_size", "mean", "std", "classes") if getattr(architecture, name) is None]
     architecture = replace(architecture, **{name: getattr(defaults, name) for name in missing})
     if architecture.backbone in DEPTHS:

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-from dataclasses import replace
 from typing import Any
 
 import timm
@@ -19,18 +18,19 @@ TORCHVISION_REFUSED = ("googlenet", "inception_v3")
 EMBEDDING_FAMILIES = ("clip", "_pe_core_")
 
 
-def library_architecture(backbone: str, released_preprocessing: bool = False) -> Architecture:
-    """The input and the class names that go with the pretrained weights.
-
-    With `released_preprocessing`, pictures are fitted to a square, as runs begun on version 0.1 had them.
-    """
+def library_architecture(backbone: str) -> Architecture:
+    """The input and the class names that go with the pretrained weights."""
     library, name = _checked(backbone)
     if library == "torchvision":
         transform = torchvision.models.get_model_weights(name)["DEFAULT"].transforms()
         height = width = transform.crop_size[0]
         mean, std, classes = transform.mean, transform.std, imagenet_classes()
         share = crop_share(height, transform.resize_size[0])
-        steps = {"resize": "shorter", "crop_share": share, "interpolation": transform.interpolation.value}
+        steps: dict[str, Any] = {
+            "resize": "shorter",
+            "crop_share": share,
+            "interpolation": transform.interpolation.value,
+        }
     else:
         config: Any = timm.get_pretrained_cfg(name)
         (_, height, width), mean, std = config.input_size, config.mean, config.std
@@ -38,8 +38,8 @@ def library_architecture(backbone: str, released_preprocessing: bool = False) ->
         classes = imagenet_classes(subset) if subset else numbered(config.num_classes)
         resize = TIMM_CROP_MODES[config.crop_mode or "center"]
         steps = {"resize": resize, "crop_share": config.crop_pct, "interpolation": config.interpolation}
-    fitted = Architecture(backbone, image_size=height, mean=list(mean), std=list(std), classes=classes)
-    return fitted if released_preprocessing else replace(fitted, image_size=size_of(height, width), **steps)
+    size = size_of(height, width)
+    return Architecture(backbone, image_size=size, mean=list(mean), std=list(std), classes=classes, **steps)
 
 
 def imagenet_classes(subset: str = "imagenet-1k") -> list[str]:
