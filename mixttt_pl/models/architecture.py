@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from mixttt_pl.data.preprocessing import Interpolation, Library, Preprocessing, Resize
-from mixttt_pl.tasks.choice import TaskName
+from mixttt_pl.tasks.choice import TaskName, task_named
 
 Head = Literal["rotation", "projection"]
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 2048
@@ -67,6 +67,11 @@ class Architecture:
             raise ValueError(f"mean and std must be finite, not {self.mean} and {self.std}.")
         if self.std is not None and min(self.std) <= 0:
             raise ValueError(f"std must be positive, not {self.std}.")
+        if task_named(self.task).spatial and (self.resize, self.crop_share) != ("squash", 1):
+            raise ValueError(
+                f"A segmenter's pictures are never cropped or padded, so its resize is squash and its crop_share 1, "
+                f"not {self.resize} and {self.crop_share:g}."
+            )
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -81,6 +86,11 @@ class Architecture:
     @property
     def output_count(self) -> int:
         return self.outputs or len(self.classes or [])
+
+    @property
+    def class_count(self) -> int:
+        """A single output is the second of two classes, unless it is a label."""
+        return self.output_count if self.task == "multilabel" else max(self.output_count, 2)
 
     def describe(self) -> dict[str, Any]:
         """What a checkpoint stores."""

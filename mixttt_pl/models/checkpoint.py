@@ -67,7 +67,7 @@ def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = 
             network = build(architecture)
         else:
             model = user_class.with_saved(architecture.config or {}).make(nn.Module).float().eval()
-            give_logits(model, example_for(architecture, 2))
+            give_logits(model, example_for(architecture, 2), architecture.task)
             network = around(model, architecture)
     fill(network, weights, {name: name for name in weights}, f"The weights in {path} do not fit")
     check_finite(network, path)

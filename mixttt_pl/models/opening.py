@@ -56,14 +56,15 @@ class Opened:
         """A SHA-256 of what decides the logits beside the weights and the preprocessing."""
         names = ("backbone", "norm", "bgr", "subset")
         facts = [getattr(self.architecture, name) for name in names]
+        facts += [] if self.architecture.task == "classification" else [self.architecture.task]
         parts = {type(layer) for layer in self.network.modules()}
         code = self.user_class.digest(parts) if self.user_class else self.architecture.config
         return hashlib.sha256(json.dumps([facts, code], sort_keys=True).encode()).hexdigest()
 
     def rename(self, classes: list[str], origin: str | None) -> None:
-        """Names the outputs. A single one stands for two classes: the logit is the second's."""
+        """Names the outputs."""
         outputs = self.architecture.output_count
-        if len(classes) != max(outputs, 2):
+        if len(classes) != self.architecture.class_count:
             raise ValueError(f"{origin} names {len(classes)} classes, and {self.name} has {outputs} outputs.")
         self.network.architecture = replace(self.architecture, classes=classes, outputs=1 if outputs == 1 else None)
         self.names_from = origin
@@ -153,25 +154,26 @@ def _open_file(name: str, options: ModelOptions, user_class: UserClass | None, f
 
 
 def _name_classes(opened: Opened, options: ModelOptions, source_classes: Callable[[], list[str]]) -> None:
-    count = max(len(opened.classes), 2)
+    count = opened.architecture.class_count
+    folders = source_classes if opened.architecture.task == "classification" else list
     if options.classes is not None:
         opened.rename(options.applied_to(opened.architecture).classes or [], "--model.classes")
-    elif opened.stated and (names := opened.stated.classes()) and len(names) > 1:
+    elif opened.stated and (names := opened.stated.classes()) and len(names) >= min(count, 2):
         if len(names) != count:
             raise ValueError(
                 f"{opened.stated.path} names {len(names)} classes, and its weights have {len(opened.classes)} outputs. "
                 "List the classes in the order of the logits with --model.classes."
             )
         opened.rename(names, "the checkpoint")
-    elif len(folders := source_classes()) == count:
-        opened.rename(opened.stated.in_training_order(folders) if opened.stated else folders, "the source data")
+    elif len(names := folders()) == count:
+        opened.rename(opened.stated.in_training_order(names) if opened.stated else names, "the source data")
     elif len(opened.classes) == 1 or opened.classes == numbered(count):
         opened.rename(numbered(count), None)
-        if folders:
+        if names:
             log.warning(
                 "%s has %d outputs and --data.source has %d class folders, so the classes are numbered. Name them with "
                 "--model.classes. If the outputs are embeddings, not classes, train a classifier on them first.",
                 opened.name,
                 opened.architecture.output_count,
-                len(folders),
+                len(names),
             )

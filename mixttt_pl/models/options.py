@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from mixttt_pl.data.preprocessing import Interpolation, Resize
 from mixttt_pl.models.architecture import Architecture, Head, sides, size_of
+from mixttt_pl.tasks.choice import TaskName
 
 GEOMETRY = ("image_size", "resize", "crop_share", "interpolation")
 
@@ -33,6 +34,7 @@ class ModelOptions:
         interpolation: How pictures are resized.
         key: Which weights to take from a file that holds several sets, such as model_ema.
         bgr: The weights take blue, green, red, as OpenCV reads pictures. The mean and std are then in that order too.
+        task: multilabel gives each output a sigmoid of its own. By default the task follows from the model.
     """
 
     backbone: str | None = None
@@ -48,10 +50,13 @@ class ModelOptions:
     interpolation: Interpolation | None = None
     key: str | None = None
     bgr: bool | None = None
+    task: TaskName | None = None
 
     def applied_to(self, architecture: Architecture) -> Architecture:
         """The architecture with the options that are set."""
         values = self._values(architecture)
+        if self.task == "segmentation":
+            values = {"resize": "squash", "crop_share": 1.0} | values
         if any(values[name] != getattr(architecture, name) for name in GEOMETRY if name in values):
             values["processor"] = None
         return replace(architecture, **values)

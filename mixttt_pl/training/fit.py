@@ -119,6 +119,8 @@ def prepare(
         base = replace(donor.architecture, head=None, outputs=None, subset=None)
         model = replace(model, backbone=None)
     architecture = model.applied_to(replace(base, classes=None))
+    if architecture.task != "classification":
+        raise ValueError(f"fit trains classifiers, and no model for {architecture.task}.")
     if options.source is None:
         size = DIGIT_SIZE if options.dataset == "digits" else 32
         if architecture.channels != 3 or (model.image_size and architecture.image_size != size):

@@ -34,6 +34,10 @@ class Pair(Net):
         features = self.conv(x).mean((2, 3))
         return features, self.fc(features).squeeze()
 
+class Segmenter(Net):
+    def forward(self, x):
+        return self.fc(self.norm(self.conv(x)).movedim(1, 3)).movedim(3, 1)
+
 class Photos(lightning.LightningDataModule):
     def __init__(self, root, hidden=False):
         super().__init__()

@@ -175,3 +175,39 @@ def test_public_weights_that_give_embeddings_are_refused(monkeypatch):
     load("timm/vit_base_patch32_clip_224.openai_ft_in1k")
     with pytest.raises(ValueError, match="embeddings, not classes"):
         load("timm/vit_base_patch32_clip_224.openai")
+
+
+@pytest.mark.parametrize(
+    ("kind", "outputs", "task", "classes"),
+    [
+        ("Segmenter", 3, None, "012"),
+        ("Segmenter", 1, None, "01"),
+        ("Net", 3, "multilabel", "012"),
+        ("Net", 1, "multilabel", "0"),
+    ],
+)
+def test_other_tasks_are_kept_and_not_named_by_folders(mine, kind, outputs, task, classes):
+    net, spec = (
+        getattr(mine, kind)(4, outputs).eval(),
+        {"class_path": f"my_nets.{kind}", "width": 4, "outputs": outputs},
+    )
+    model = opened(net.state_dict(), spec, folders="abc"[: len(classes)], task=task)
+    assert (model.architecture.task, model.classes) == (task or "segmentation", list(classes))
+    assert model.architecture.resize == ("fit" if task else "squash")
+    checkpoint.save(model.network, Path("ours.ckpt"))
+    again = open_model("ours.ckpt", ModelOptions(), spec)
+    assert again.architecture == model.architecture
+    assert_close(again.network(IMAGES).flatten(), net(IMAGES).flatten())
+
+
+def test_a_task_must_suit_the_model(mine, resnet):
+    weights, spec = mine.Segmenter(4).state_dict(), {"class_path": "my_nets.Segmenter", "width": 4}
+    for options in ({"resize": "pad"}, {"resize": "fit"}, {"crop_share": 0.9}):
+        with pytest.raises(ValueError, match="never cropped or padded"):
+            opened(weights, spec, **options)
+    with pytest.raises(ValueError, match="N x classes logits for multilabel"):
+        opened(weights, spec, task="multilabel")
+    with pytest.raises(ValueError, match="its task cannot be segmentation"):
+        opened(resnet.state_dict(), task="segmentation")
+    checkpoint.save(opened(resnet.state_dict(), task="multilabel").network, Path("ours.ckpt"))
+    assert load("ours.ckpt").architecture.task == "multilabel"

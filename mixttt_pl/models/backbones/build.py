@@ -38,6 +38,7 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
 
         return around(configured_model(architecture), architecture).train()
     defaults = default_architecture(architecture.backbone)
+    check_task(architecture, defaults)
     missing = [name for name in ("image_size", "mean", "std", "classes") if getattr(architecture, name) is None]
     architecture = replace(architecture, **{name: getattr(defaults, name) for name in missing})
     if architecture.backbone in DEPTHS:
@@ -64,6 +65,11 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
     }
     network.layout = Layout(keys, shapes={key: shapes[key] for key in moved.values() if key in shapes})
     return network.train()
+
+
+def check_task(asked: Architecture, own: Architecture) -> None:
+    if (asked.task == "segmentation") != (own.task == "segmentation"):
+        raise ValueError(f"This {own.backbone} model is one for {own.task}, so its task cannot be {asked.task}.")
 
 
 def around(model: nn.Module, architecture: Architecture) -> Network:

@@ -15,6 +15,7 @@ from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.models.user_code import UserClass
 from mixttt_pl.models.weights.state_dicts import StateDict, check_finite, find_weights, load_found, unwrapped
 from mixttt_pl.storage.tensors import is_plain
+from mixttt_pl.tasks.choice import task_of
 
 
 def with_backbone(
@@ -61,11 +62,10 @@ def with_class(content: dict[str, Any], path: Path, options: ModelOptions, user_
     options = replace(options, classes=None, channels=options.channels or (1 if first == 1 else 3))
     config = {name: value for name, value in user_class.arguments.items() if is_plain(value)}
     plain = Architecture(USER_CLASS, mean=[0.0] * 3, std=[1.0] * 3, config=config or None)
-    architecture = options.applied_to(plain)
-    logits = give_logits(model, example_for(architecture, 2))
-    if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != 2:
-        got = tuple(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise ValueError(f"{user_class.path} must return N x classes logits, and for 2 images it returned {got}.")
+    logits = give_logits(model, example_for(options.applied_to(plain), 2), options.task)
+    architecture = replace(options, task=task_of(logits, options.task).name).applied_to(plain)  # type: ignore[arg-type]
+    if len(logits) != 2:
+        raise ValueError(f"{user_class.path} must return logits for each image, and for 2 it gave {len(logits)}.")
     network = around(model, replace(architecture, classes=numbered(logits.shape[1]))).eval()
     found = find_weights(content, _file_keys(network), options.key, path)
     load_found(network, found, options.key is not None, f"{path} does not fit {user_class.path}")
