@@ -78,8 +78,6 @@ SKEW_OF_A_SHIFT = 0.02
 """A shift skews the predicted labels by about this squared distance. A skew of that size is followed only half way."""
 LABEL_DOUBT = 0.1
 """The share of that gap which is still allowed for once the reference follows the predicted labels."""
-CONTENT_DOUBT = 0.1
-"""The same for the tasks with many labels an image, whose content may differ from the source's without any shift."""
 EM_STEPS = 10
 """For a call that is all of the sums. A later one moves the estimate less, and takes fewer."""
 NEIGHBOURS, ORDERED = 9, 0.15

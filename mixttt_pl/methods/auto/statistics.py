@@ -44,12 +44,12 @@ def measure(
 ) -> tuple[Statistics, dict[str, Affine], Answer]:
     """Two passes for a classifier, or else one. Gives the new means, each layer's map, and the answer under those."""
     summary = passes.summary
-    if not passes.task.one_label:  # Each image has many classes, so there is no label distribution to follow.
-        moments, layers, answer = _aligned(passes, old.moments, images, weight, summary.prior, constants.CONTENT_DOUBT)
-        return Statistics({}, None, moments, _unexplained(summary, moments, summary.prior, 0, weight)), layers, answer
     # Without source images the variance is the stream's own, and that of a single class lacks all that lies between.
     any_labels = 1.0 if summary.count else 4.0
-    cautious, _, first = _aligned(passes, old.cautious, images, weight, torch.zeros_like(summary.prior), any_labels)
+    no_offset = torch.zeros_like(summary.prior)
+    cautious, layers, first = _aligned(passes, old.cautious, images, weight, no_offset, any_labels)
+    if not passes.task.one_label:  # An image has many classes, so there is no label distribution to follow.
+        return Statistics(cautious, size=_unexplained(summary, cautious, no_offset, 0, weight)), layers, first
     prior = on_host(summary.prior)
     labels = updated(old.labels, on_host(first.logits.softmax(1)), prior, weight)
     skew = labels.skew(prior, weight.count)
