@@ -1,10 +1,5 @@
 # MixTTT: ttt, with source images mixed into the copies.
 #   mixttt test -c mixttt --ckpt_path cifar10_rotation --data.root data --data.limit 20
+base: ttt
 method:
-  objective: {class_path: Rotation, init_args: {copies: 32}}
-  steps: 10
-  lr: 1.0e-3
-  weights: encoder
-  statistics: running
-  reset: sample
   mixup: {test_weight: [0.7, 1.0]}

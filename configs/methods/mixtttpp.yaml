@@ -1,15 +1,6 @@
 # tttpp, with source images mixed into the second view.
 #   mixttt test -c mixtttpp --ckpt_path cifar10_contrastive --data.root data --data.limit 1000 --method.lr 0.0005
-# The rate below is the authors', for ResNet-50. It is too high for the shipped ResNet-26.
+# The rate of tttpp is the authors', for ResNet-50. It is too high for the shipped ResNet-26.
+base: tttpp
 method:
-  objective:
-    class_path: AlignedContrastive
-    init_args: {feature_scale: 0.05, projection_scale: 0.2, queue: 1536}
-  lr: 1.0e-2
-  momentum: 0.9
-  weights: encoder
-  statistics: running
-  epochs: 8
-  offline_batch_size: 256
-  pool_size: 8192
   mixup: {test_weight: [0.9, 1.0]}

@@ -7,9 +7,9 @@ from typing import Any
 import yaml
 
 
-def presets(kind: str) -> dict[str, Path]:
-    """The presets of one kind (`methods`, `fit` or `benchmarks`) by name."""
-    return _shipped("mixttt_pl.configs", f"{kind}/*.yaml")
+def presets(kind: str, studies: bool = True) -> dict[str, Path]:
+    """The presets of one kind (`methods`, `fit` or `benchmarks`) by name, with or without those of our studies."""
+    return _shipped("mixttt_pl.configs", f"**/{kind}/*.yaml" if studies else f"{kind}/*.yaml")
 
 
 def shipped_checkpoints() -> dict[str, Path]:
@@ -25,13 +25,23 @@ def find_checkpoint(name: str | Path) -> Path:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """A config. One that names a method preset as its `base` holds only what it adds or changes."""
     try:
         content = yaml.safe_load(path.read_bytes())
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold `name: value` lines.")
-    return content
+    if (base := content.pop("base", None)) is None:
+        return content
+    if str(base) not in presets("methods"):
+        raise ValueError(f"The base in {path} must be a method preset, not {base!r}. `mixttt configs` lists them.")
+    return merged(read_yaml(presets("methods")[base]), content)
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    both = {key for key in changes if isinstance(base.get(key), dict) and isinstance(changes[key], dict)}
+    return base | {key: merged(base[key], value) if key in both else value for key, value in changes.items()}
 
 
 def _shipped(package: str, pattern: str) -> dict[str, Path]:

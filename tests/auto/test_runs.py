@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from mixttt_pl import Stage, adapt, load
 from mixttt_pl.storage.journal import Journal
-from mixttt_pl.storage.presets import presets
+from mixttt_pl.storage.presets import presets, read_yaml
 
 
 def write(folder, images, labels):
@@ -132,7 +132,7 @@ class Hoarder(Stage):
         self.memory["gain"] = torch.full(step.images.shape[1:], 3.0)
 
 
-STREAMS = [name for name in presets("methods") if "\n  reset: never" in presets("methods")[name].read_text()]
+STREAMS = [name for name in presets("methods") if read_yaml(presets("methods")[name])["method"].get("reset") == "never"]
 
 
 @pytest.mark.filterwarnings("ignore")
