@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.metadata import version
+from io import TextIOWrapper
 from pathlib import Path
 
-from mixttt_pl.cli.spelling import check_spelling
 from mixttt_pl.common.text import printable
 
 COMMANDS = {
@@ -44,10 +44,9 @@ def main(args: list[str] | None = None) -> None:
     for name, (_, summary) in COMMANDS.items():
         commands.add_parser(name, help=summary)
     command = parser.parse_args(args[:1] or ["--help"]).command
-    try:
-        check_spelling(args[1:])
-    except ValueError as error:
-        parser.exit(2, f"mixttt {command}: error: {error}\n")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper) and stream.errors != "backslashreplace":
+            stream.reconfigure(errors="backslashreplace")  # A console may lack the characters of a name.
     try:
         with _plain_warnings():
             run = import_module(f"mixttt_pl.cli.{COMMANDS[command][0]}").main

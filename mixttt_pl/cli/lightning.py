@@ -1,10 +1,12 @@
 """What `fit`, `validate`, `test` and `predict` add to LightningCLI."""
 
 import logging
+import re
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,7 +16,6 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
 from mixttt_pl.cli.arguments import resolve_configs
-from mixttt_pl.cli.spelling import flags_in, suggestion
 from mixttt_pl.training.signals import TERMINATED
 from mixttt_pl.training.trainer import full_precision_name, make_trainer, trainer_for_parsing
 
@@ -62,14 +63,22 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
             super().error(message, ex)
-        unknown = flags_in(message) if message.lower().startswith("unrecognized") else []
+        unknown = re.findall(r"(?<!\S)--[A-Za-z][\w.-]*", message) if message.lower().startswith("unrecognized") else []
         known = self._flags()
-        hints = [suggestion(flag, known) for flag in unknown if flag not in known]
+        hints = [_suggestion(flag, known) for flag in unknown if flag not in known]
         self.exit(2, f"mixttt: error: {' '.join(' '.join([message, *hints]).split())}\n")
 
     def _flags(self) -> set[str]:
         parsers = self._subcommands_action.choices.values() if self._subcommands_action else [self]
         return {flag for parser in parsers for flag in parser._option_string_actions if not flag.endswith("+")}
+
+
+def _suggestion(flag: str, known: set[str]) -> str:
+    """A question that names the likeliest flags, or nothing."""
+    name = flag.removeprefix("--").rpartition(".")[2].replace("-", "_")
+    in_other_group = sorted(other for other in known if other.removeprefix("--").rpartition(".")[2] == name)
+    likely = get_close_matches(flag, known, 1, 0.85) or in_other_group or get_close_matches(flag, known, 1, 0.75)
+    return f"Did you mean {' or '.join(likely)}?" if likely else ""
 
 
 class Command(LightningCLI):

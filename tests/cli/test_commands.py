@@ -13,8 +13,6 @@ import pytest
 import yaml
 from helpers import mixttt, refusal, results
 
-from mixttt_pl.cli import COMMANDS
-from mixttt_pl.cli.spelling import check_spelling, flags_in
 from mixttt_pl.evaluation import benchmark
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.settings import read_method
@@ -147,28 +145,3 @@ def test_tune_takes_lists_and_a_trial_count_and_its_command_runs(own, train, pho
     words = shlex.split(capsys.readouterr().out.splitlines()[-1])[1:]
     mixttt(*[photos if word == "TEST_FOLDER" else word for word in words], "--out=run")
     assert results(Path("run"))["method"]["mixup"]["test_weight"] in [settings["test_weight"] for settings in tried]
-
-
-@pytest.mark.parametrize(
-    ("typed", "meant"),
-    [("--data.limt=3", "--data.limit"), ("--lr=1", "--method.lr"), ("--trainer.device=2", None), ("--ckpt", None)],
-)
-def test_a_misspelt_flag_gets_a_suggestion_before_torch_is_imported(typed, meant):
-    if meant is None:  # An abbreviation is the parser's business.
-        check_spelling([typed])
-        return
-    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "mixttt_pl", "test", typed], capture_output=True)
-    assert done.returncode == 2 and f"Did you mean {meant}".encode() in done.stderr and b"torch" not in done.stderr
-
-
-def test_another_commands_flag_gets_a_suggestion(capsys):
-    assert "Did you mean --data.limit?" in refusal(capsys, "test", "--limit=3")
-
-
-@pytest.mark.parametrize("command", COMMANDS)
-def test_no_flag_of_a_commands_help_is_taken_for_a_slip(command, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        mixttt(command, "--help")
-    flags = flags_in(capsys.readouterr().out.partition("\n\n")[2])
-    assert "--help" in flags
-    check_spelling([flag.rstrip(".") for flag in flags])
