@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-from mixttt_pl.data.digits import digits
+from mixttt_pl.data.builtin.digits import digits
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 NORMALISE = transforms.Normalize(MEAN, STD)

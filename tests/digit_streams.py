@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from mixttt_pl import adapt, summarise
-from mixttt_pl.data.digits import digits
+from mixttt_pl.data.builtin.digits import digits
 
 
 @cache

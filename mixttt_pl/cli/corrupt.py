@@ -13,13 +13,14 @@ from joblib import Parallel, delayed
 from rich.progress import track
 
 from mixttt_pl.common.checks import check_range
-from mixttt_pl.data import cifar_c, folder_c
-from mixttt_pl.data.cifar import cifar
+from mixttt_pl.data.builtin import cifar_c
+from mixttt_pl.data.builtin.cifar import cifar
+from mixttt_pl.data.corruptions.generated import mark_generated
 from mixttt_pl.data.corruptions.names import ALL, SEVERITIES, checked
 from mixttt_pl.data.corruptions.parameters import LARGEST_SMALL_SIDE
-from mixttt_pl.data.folder import FolderImages
-from mixttt_pl.data.generated import mark_generated
 from mixttt_pl.data.images import ArrayImages, UnreadableImageError, readable
+from mixttt_pl.data.pictures import folder_c
+from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.models.architecture import MAX_IMAGE_SIZE
 
 Jobs = list[Callable[[], Any]]

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from mixttt_pl.data.cifar import cifar, cifar10_1
-from mixttt_pl.data.cifar_c import FOLDERS, cifar_c
+from mixttt_pl.data.builtin.cifar import cifar, cifar10_1
+from mixttt_pl.data.builtin.cifar_c import FOLDERS, cifar_c
+from mixttt_pl.data.builtin.digits import SIZE as DIGIT_SIZE
+from mixttt_pl.data.builtin.digits import digits
 from mixttt_pl.data.classes import ClassNames, match_classes, some
 from mixttt_pl.data.corruptions.apply import Corrupted
+from mixttt_pl.data.corruptions.generated import is_generated
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST, checked
-from mixttt_pl.data.digits import SIZE as DIGIT_SIZE
-from mixttt_pl.data.digits import digits
-from mixttt_pl.data.folder import FolderImages
-from mixttt_pl.data.folder_c import check_whole, whole_count
-from mixttt_pl.data.generated import is_generated
 from mixttt_pl.data.images import UNLABELLED, Images
-from mixttt_pl.data.layout import corruptions_in, domains_in
-from mixttt_pl.data.listing import canonical
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.pictures.folder import FolderImages
+from mixttt_pl.data.pictures.folder_c import check_whole, whole_count
+from mixttt_pl.data.pictures.layout import corruptions_in, domains_in
+from mixttt_pl.data.pictures.listing import canonical
+from mixttt_pl.data.pictures.splits import training_splits
 from mixttt_pl.data.preprocessing import Preprocessing
-from mixttt_pl.data.splits import training_splits
 from mixttt_pl.data.visits import Found, Shift, schedule
 
 # Each built-in data set's class count and image size.

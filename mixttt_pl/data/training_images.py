@@ -9,15 +9,15 @@ import torch
 from lightning import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler, default_collate
 
-from mixttt_pl.data.cifar import cifar
-from mixttt_pl.data.digits import digits
-from mixttt_pl.data.folder import FolderImages
+from mixttt_pl.data.builtin.cifar import cifar
+from mixttt_pl.data.builtin.digits import digits
 from mixttt_pl.data.holdout import SplitError, last_rows, record_split, recorded_rows
 from mixttt_pl.data.images import Images, Selection, readable, shuffled
-from mixttt_pl.data.listing import canonical, list_files
 from mixttt_pl.data.options import DataOptions
+from mixttt_pl.data.pictures.folder import FolderImages
+from mixttt_pl.data.pictures.listing import canonical, list_files
+from mixttt_pl.data.pictures.splits import training_folder
 from mixttt_pl.data.preprocessing import Preprocessing
-from mixttt_pl.data.splits import training_folder
 
 
 def source_folder(options: DataOptions) -> Path:

@@ -12,9 +12,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchmetrics import Metric, MetricCollection
 
 from mixttt_pl.common.tensors import as_floats
-from mixttt_pl.data.gathering import labelled_source
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.loaders import (
+from mixttt_pl.data.loaders.batches import (
     Batch,
     Normalisation,
     are_pixels,
@@ -26,6 +25,7 @@ from mixttt_pl.data.loaders import (
     is_indexed,
     split_batch,
 )
+from mixttt_pl.data.loaders.gathering import labelled_source
 from mixttt_pl.evaluation.feeding import shuffled_rows, takes_bytes
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method

@@ -9,8 +9,8 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from mixttt_pl.data.datamodule import ModuleData
 from mixttt_pl.data.images import Images, UnreadableImageError, readable
+from mixttt_pl.data.loaders.datamodule import ModuleData
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.shifts import match_labels, shifts_of, shifts_to_test, with_dataset
 from mixttt_pl.data.subset import restrict

@@ -9,7 +9,7 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
-from mixttt_pl.data.loaders import IMAGE_KEYS, LABEL_KEYS, stand_in_trainer
+from mixttt_pl.data.loaders.batches import IMAGE_KEYS, LABEL_KEYS, stand_in_trainer
 
 HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 

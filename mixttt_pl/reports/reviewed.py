@@ -7,7 +7,7 @@ import numpy as np
 
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.labels import read_labels
+from mixttt_pl.data.labels.single import read_labels
 from mixttt_pl.evaluation.results import Run, read_predictions
 from mixttt_pl.evaluation.review import REVIEW, REVIEWED, picture_name, review_order
 from mixttt_pl.reports import paired

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from mixttt_pl.common.draws import choose
-from mixttt_pl.data.folder import FolderImages
-from mixttt_pl.data.gathering import labelled_source
 from mixttt_pl.data.images import Selection, readable
-from mixttt_pl.data.loaders import class_names
+from mixttt_pl.data.loaders.batches import class_names
+from mixttt_pl.data.loaders.gathering import labelled_source
+from mixttt_pl.data.pictures.folder import FolderImages
+from mixttt_pl.data.pictures.splits import training_folder
 from mixttt_pl.data.preprocessing import Preprocessing
-from mixttt_pl.data.splits import training_folder
 from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.source.check.check import Subject, check_model
 from mixttt_pl.source.check.sample import Sample, draw

@@ -11,7 +11,7 @@ from lightning import Trainer
 from lightning.pytorch import callbacks
 
 from mixttt_pl.common.differences import differences
-from mixttt_pl.data.digits import SIZE as DIGIT_SIZE
+from mixttt_pl.data.builtin.digits import SIZE as DIGIT_SIZE
 from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.training_images import SourceData, source_classes
 from mixttt_pl.models import checkpoint

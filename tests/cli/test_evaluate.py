@@ -20,8 +20,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 from mixttt_pl import adapt, load
-from mixttt_pl.data.folder import FolderImages
 from mixttt_pl.data.options import DataOptions, ShiftOptions
+from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.shifts import match_labels
 from mixttt_pl.evaluation.evaluate import evaluate
 from mixttt_pl.evaluation.request import Request

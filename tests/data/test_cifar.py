@@ -15,8 +15,8 @@ from PIL import Image
 from torchvision.datasets import CIFAR10
 
 from mixttt_pl import load
-from mixttt_pl.data import cifar_c
-from mixttt_pl.data.cifar import CIFAR10_CLASSES, cifar
+from mixttt_pl.data.builtin import cifar_c
+from mixttt_pl.data.builtin.cifar import CIFAR10_CLASSES, cifar
 from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.holdout import recorded_rows
 from mixttt_pl.data.options import DataOptions
@@ -112,7 +112,7 @@ def test_an_interrupted_unpacking_is_repaired_from_its_archive(tmp_path, served)
 
 def test_a_silent_server_ends_the_download(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("mixttt_pl.data.cifar.TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr("mixttt_pl.data.builtin.cifar.TIMEOUT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/a.tar"
         monkeypatch.setitem(cifar_c.ARCHIVES, "cifar10", (url, "0"))

@@ -10,8 +10,8 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from mixttt_pl.common.tensors import as_floats
-from mixttt_pl.data.datamodule import ModuleData
-from mixttt_pl.data.gathering import labelled_source
+from mixttt_pl.data.loaders.datamodule import ModuleData
+from mixttt_pl.data.loaders.gathering import labelled_source
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.data.streams import ShiftData

@@ -10,9 +10,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps, PngImagePlugin
 
-from mixttt_pl.data.decode import decode
-from mixttt_pl.data.folder import FolderImages
 from mixttt_pl.data.images import UnreadableImageError
+from mixttt_pl.data.pictures.decode import decode
+from mixttt_pl.data.pictures.folder import FolderImages
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 GREY = PIXELS[..., :1].repeat(3, 2)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mixttt_pl.data.classes import match_classes
-from mixttt_pl.data.decode import decode
-from mixttt_pl.data.folder import FolderImages
 from mixttt_pl.data.images import UnreadableImageError
+from mixttt_pl.data.pictures.decode import decode
+from mixttt_pl.data.pictures.folder import FolderImages
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 GREY = np.repeat(PIXELS[..., :1], 3, 2)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from mixttt_pl.data.labels import read_labels
+from mixttt_pl.data.labels.single import read_labels
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.shifts import shifts_to_test
 from mixttt_pl.data.streams import ShiftData

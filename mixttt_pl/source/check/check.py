@@ -10,7 +10,7 @@ from torch import nn
 from mixttt_pl.common.tensors import full_precision
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.loaders import fixed_draws
+from mixttt_pl.data.loaders.batches import fixed_draws
 from mixttt_pl.models.copying import eager_copy
 from mixttt_pl.source.check import scores
 from mixttt_pl.source.check.advice import FOR_PYTHON, Advice

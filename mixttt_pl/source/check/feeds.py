@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.common.tensors import as_floats
-from mixttt_pl.data.loaders import normalisation_of
+from mixttt_pl.data.loaders.batches import normalisation_of
 from mixttt_pl.models.private import PrivateModel, classify
 
 Values = tuple[float, ...]

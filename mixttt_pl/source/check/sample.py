@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mixttt_pl.data.classes import ClassNames
 from mixttt_pl.data.images import UNLABELLED, Images, UnreadableImageError
-from mixttt_pl.data.loaders import class_names, fixed_draws, sampled, split_batch
+from mixttt_pl.data.loaders.batches import class_names, fixed_draws, sampled, split_batch
 from mixttt_pl.models.architecture import numbered
 from mixttt_pl.source.pool import check_source_type, image_of, stacked
 

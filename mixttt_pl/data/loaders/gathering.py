@@ -13,7 +13,7 @@ from torch.utils.data import TensorDataset
 from mixttt_pl.common.checks import check_images, check_same_shape
 from mixttt_pl.common.tensors import as_bytes
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.loaders import (
+from mixttt_pl.data.loaders.batches import (
     Batch,
     Normalisation,
     are_pixels,

@@ -12,9 +12,8 @@ from torch.utils.data import TensorDataset
 
 from mixttt_pl.common.checks import RANGE_SLACK
 from mixttt_pl.data.corruptions.names import CLEAN, checked
-from mixttt_pl.data.gathering import gathered
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.loaders import (
+from mixttt_pl.data.loaders.batches import (
     Batch,
     LoadedImages,
     Normalisation,
@@ -28,6 +27,7 @@ from mixttt_pl.data.loaders import (
     split_batch,
     stand_in_trainer,
 )
+from mixttt_pl.data.loaders.gathering import gathered
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.shifts import domain_shifts, shifts_of
 from mixttt_pl.data.visits import Shift

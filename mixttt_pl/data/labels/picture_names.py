@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from mixttt_pl.data.classes import some, whole_number
-from mixttt_pl.data.listing import SUFFIXES, canonical, suffix
+from mixttt_pl.data.pictures.listing import SUFFIXES, canonical, suffix
 
 # A spelling of a file's name with its rank, and the folders around the file in lower case.
 Key = tuple[tuple[int, str], tuple[str, ...]]

@@ -3,7 +3,7 @@
 import re
 
 from mixttt_pl.data.classes import ClassNames, some, whole_number
-from mixttt_pl.data.table import Row
+from mixttt_pl.data.labels.table import Row
 
 WORDS = {"": 0, "false": 0, "true": 1, "no": 0, "yes": 1}
 NO_LABEL = ("unlabeled", "unlabelled")  # Roboflow's column for pictures that have no class.

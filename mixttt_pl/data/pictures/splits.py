@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from mixttt_pl.data.classes import some
-from mixttt_pl.data.listing import subfolders
+from mixttt_pl.data.pictures.listing import subfolders
 
 TRAINING = {"train", "training", "trainset", "trainval", "trn"}
 HELD_OUT = {

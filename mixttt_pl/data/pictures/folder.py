@@ -12,14 +12,14 @@ import numpy as np
 
 from mixttt_pl.data.choice import is_sorted_by_class
 from mixttt_pl.data.classes import some
-from mixttt_pl.data.decode import decode
-from mixttt_pl.data.depth import FULL_RANGE, PixelRange
 from mixttt_pl.data.images import UNLABELLED, Images
-from mixttt_pl.data.labels import read_labels
-from mixttt_pl.data.listing import FORMAT_NAMES, JPEG_2000, canonical, list_files, natural_order, suffix
+from mixttt_pl.data.labels.single import read_labels
 from mixttt_pl.data.options import black_and_white
+from mixttt_pl.data.pictures.decode import decode
+from mixttt_pl.data.pictures.depth import FULL_RANGE, PixelRange
+from mixttt_pl.data.pictures.listing import FORMAT_NAMES, JPEG_2000, canonical, list_files, natural_order, suffix
+from mixttt_pl.data.pictures.survey import check_range, spaced, survey
 from mixttt_pl.data.preprocessing import Preprocessing
-from mixttt_pl.data.survey import check_range, spaced, survey
 
 SURVEYED = 128
 log = logging.getLogger(__name__)

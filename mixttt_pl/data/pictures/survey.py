@@ -7,10 +7,10 @@ from statistics import median
 
 import numpy as np
 
-from mixttt_pl.data.decode import header, unscaled_values
-from mixttt_pl.data.depth import FULL_RANGE, PixelRange
 from mixttt_pl.data.images import UnreadableImageError
-from mixttt_pl.data.listing import suffix
+from mixttt_pl.data.pictures.decode import header, unscaled_values
+from mixttt_pl.data.pictures.depth import FULL_RANGE, PixelRange
+from mixttt_pl.data.pictures.listing import suffix
 
 ONE_PAGE_OF_8_BITS = (".jpg", ".jpeg", ".jpe", ".jfif", ".bmp")
 DECODED = 16

@@ -9,10 +9,10 @@ import numpy as np
 from filelock import FileLock
 from torchvision.datasets.utils import download_url
 
-from mixttt_pl.data.cifar import open_array, open_pixels, timing_out
+from mixttt_pl.data.builtin.cifar import open_array, open_pixels, timing_out
 from mixttt_pl.data.corruptions.apply import corrupt
+from mixttt_pl.data.corruptions.generated import is_generated
 from mixttt_pl.data.corruptions.names import SEVERITIES
-from mixttt_pl.data.generated import is_generated
 from mixttt_pl.data.images import ArrayImages, Images
 from mixttt_pl.storage.files import replacing
 

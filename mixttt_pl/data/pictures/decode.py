@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
-from mixttt_pl.data.depth import PixelRange, deep_values, is_deep, stated_range, to_eight_bits
 from mixttt_pl.data.images import UnreadableImageError
+from mixttt_pl.data.pictures.depth import PixelRange, deep_values, is_deep, stated_range, to_eight_bits
 from mixttt_pl.data.preprocessing import MAX_PIXELS, Preprocessing
 
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000"]

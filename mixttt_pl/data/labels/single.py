@@ -8,9 +8,9 @@ import numpy as np
 
 from mixttt_pl.data.classes import ClassNames, match_classes, whole_number
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.one_hot import flag, one_hot_labels
-from mixttt_pl.data.picture_names import PictureNames, without_suffix
-from mixttt_pl.data.table import Row, read_rows
+from mixttt_pl.data.labels.one_hot import flag, one_hot_labels
+from mixttt_pl.data.labels.picture_names import PictureNames, without_suffix
+from mixttt_pl.data.labels.table import Row, read_rows
 
 PICTURE_HEADING = re.compile(r"(file|image|img|picture|photo)s?(file|filename|name|path|id)?|path|name|id")
 LABEL_HEADING = re.compile(r"(true)?(label|class|category|target)(s|es)?(name|id|idx|index)?|y|groundtruth")

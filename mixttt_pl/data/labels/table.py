@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mixttt_pl.data.picture_names import PictureNames
+from mixttt_pl.data.labels.picture_names import PictureNames
 
 DELIMITERS = ",;\t|"
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")

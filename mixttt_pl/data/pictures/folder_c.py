@@ -8,10 +8,10 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from mixttt_pl.data.corruptions.apply import corrupt
+from mixttt_pl.data.corruptions.generated import is_generated, read_mark
 from mixttt_pl.data.corruptions.names import ALL, SEVERITIES
-from mixttt_pl.data.folder import FolderImages
-from mixttt_pl.data.generated import is_generated, read_mark
 from mixttt_pl.data.images import UnreadableImageError, readable
+from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.storage.files import replacing
 
 log = logging.getLogger(__name__)

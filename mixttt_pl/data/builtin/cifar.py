@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from torchvision.datasets import CIFAR10, CIFAR100
 
-from mixttt_pl.data.folder import FolderImages
 from mixttt_pl.data.images import ArrayImages, Images, shuffled
+from mixttt_pl.data.pictures.folder import FolderImages
 
 RELEASES = {"cifar10": CIFAR10, "cifar100": CIFAR100}
 CIFAR10_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]

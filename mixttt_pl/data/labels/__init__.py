@@ -1,0 +1,1 @@
+"""Label tables and masks, as people save them."""

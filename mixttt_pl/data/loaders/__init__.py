@@ -1,0 +1,1 @@
+"""Images from a user's DataLoader or LightningDataModule."""

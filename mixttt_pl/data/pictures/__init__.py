@@ -1,0 +1,1 @@
+"""Folders of picture files: their layouts, their listing, and the decoding of each file."""
