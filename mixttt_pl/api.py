@@ -15,7 +15,7 @@ from mixttt_pl.methods.spectral import Spectral
 from mixttt_pl.methods.tent import Entropy
 from mixttt_pl.methods.ttt import Rotation
 from mixttt_pl.methods.tttpp import AlignedContrastive
-from mixttt_pl.models.checkpoint import load
+from mixttt_pl.models.load import load
 from mixttt_pl.models.network import Network
 from mixttt_pl.source.summarise import summarise
 from mixttt_pl.training.heads import add_head

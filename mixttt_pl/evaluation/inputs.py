@@ -17,9 +17,8 @@ from mixttt_pl.data.subset import restrict
 from mixttt_pl.data.training_images import source_classes, source_folder, source_images, split_source
 from mixttt_pl.data.visits import Shift
 from mixttt_pl.methods.method import Method
-from mixttt_pl.models.opening import open_model
+from mixttt_pl.models.load import is_pretrained, open_model
 from mixttt_pl.models.options import UNSET, ModelOptions
-from mixttt_pl.models.pretrained import is_pretrained
 from mixttt_pl.models.user_code import Spec, UserClass
 from mixttt_pl.source.check.advice import Advice
 from mixttt_pl.source.check.check import Subject, check_model

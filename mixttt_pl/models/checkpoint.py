@@ -12,40 +12,16 @@ from mixttt_pl.models.architecture import USER_CLASS, Architecture
 from mixttt_pl.models.backbones.build import around, build, example_for
 from mixttt_pl.models.backbones.cutting import give_logits
 from mixttt_pl.models.network import Network
-from mixttt_pl.models.options import UNSET
-from mixttt_pl.models.pretrained import is_pretrained, pretrained_network
-from mixttt_pl.models.static import HOOKED, add_hooks, chosen, made_static, records_in
+from mixttt_pl.models.static import HOOKED, add_hooks
 from mixttt_pl.models.user_code import UserClass
 from mixttt_pl.models.weights.layout import Layout
 from mixttt_pl.models.weights.state_dicts import check_finite, fill
 from mixttt_pl.storage.migrations import FORMAT_VERSION, migrated
-from mixttt_pl.storage.presets import find_checkpoint, shipped_checkpoints
+from mixttt_pl.storage.presets import shipped_checkpoints
 from mixttt_pl.storage.tensors import read_tensors, write_tensors
 
 PREFIX = "network."
 SPLIT = ("holdout", "source_count", "held_out")
-
-
-def load(checkpoint: str | Path, shift: str | int | None = None) -> Network:
-    """A network on the CPU and in eval mode. An adapted checkpoint gives the static model that an export gives.
-
-    Args:
-        checkpoint: A file that mixttt wrote, a shipped checkpoint's name, a transformers folder, or timm/NAME,
-            torchvision/NAME or hf/NAME for pretrained weights.
-        shift: Which shift of an adapted checkpoint, where it has several.
-    """
-    if is_pretrained(checkpoint):
-        return pretrained_network(checkpoint, UNSET)
-    path = find_checkpoint(checkpoint)
-    content = read(path)
-    return with_gain(rebuild(content, path), content, shift)
-
-
-def with_gain(network: Network, content: dict[str, Any], shift: str | int | None = None) -> Network:
-    """Gives the rebuilt network of an adapted checkpoint the statistics and the filter of its stream."""
-    if isinstance(content.get("export"), list) or shift is not None:
-        made_static(network, chosen(records_in(content) or "This checkpoint holds no shifts.", shift))
-    return network
 
 
 def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = None) -> Network:
@@ -117,8 +93,9 @@ def fingerprint(model: nn.Module) -> str:
     """The SHA-256 of a model's weights and buffers."""
     digest = hashlib.sha256()
     for name, value in sorted([*model.named_parameters(), *model.named_buffers()], key=lambda item: item[0]):
-        digest.update(name.encode())
-        digest.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
+        if not name.endswith("class_subset"):  # That is part of the architecture.
+            digest.update(name.encode())
+            digest.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
 
 

@@ -24,17 +24,23 @@ class Network(nn.Module):
     """Which of its training images were held out, if that is known."""
     summary: dict[str, Any] | None = None
     """A summary of its training images, in plain form, if its checkpoint has one."""
+    class_subset: Tensor | None
 
     def __init__(self, encoder: nn.Module, classifier: nn.Module, heads: Mapping[str, nn.Module] | None = None) -> None:
         super().__init__()
         self.encoder = encoder
         self.classifier = classifier
         self.heads = nn.ModuleDict(heads)
+        self.register_buffer("class_subset", None, persistent=False)
+
+    def set_architecture(self, architecture: Architecture) -> None:
+        """Its subset becomes a buffer, so that no pass copies an index from the host."""
+        self.architecture = architecture
+        self.class_subset = torch.tensor(architecture.subset) if architecture.subset else None
 
     def forward(self, images: Tensor) -> Tensor:
         logits = self.classifier(self.encoder(images))
-        subset = self.architecture and self.architecture.subset
-        return logits[:, subset] if subset else logits
+        return logits if self.class_subset is None else logits.index_select(1, self.class_subset)
 
 
 class Normalise(nn.Module):
@@ -46,8 +52,6 @@ class Normalise(nn.Module):
 
     mean: Tensor
     std: Tensor
-    bgr = False
-    cpu_channels_last = False
 
     def __init__(
         self,

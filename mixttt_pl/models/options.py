@@ -52,6 +52,24 @@ class ModelOptions:
     bgr: bool | None = None
     task: TaskName | None = None
 
+    @property
+    def class_names(self) -> list[str]:
+        given = self.classes or []
+        if isinstance(given, str):
+            path = Path(given).expanduser()
+            if not path.is_file():
+                raise ValueError(
+                    f"--model.classes must be a list such as [cat, dog] or a file, and {given} is neither."
+                )
+            try:
+                given = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+            except UnicodeDecodeError as error:
+                raise ValueError(f"{path} is not UTF-8 text: save it as such.") from error
+        names = [str(name) for name in given]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"--model.classes names {repeated[0]!r} more than once.")
+        return names
+
     def applied_to(self, architecture: Architecture) -> Architecture:
         """The architecture with the options that are set."""
         values = self._values(architecture)
@@ -80,7 +98,7 @@ class ModelOptions:
         if self.image_size is not None:
             values["image_size"] = size_of(*sides(self.image_size))
         if self.classes is not None:
-            values["classes"] = _class_names(self.classes)
+            values["classes"] = self.class_names
         channels = self.channels or architecture.channels
         for name in ("mean", "std"):
             given, own = getattr(self, name), getattr(architecture, name)
@@ -93,18 +111,3 @@ class ModelOptions:
 
 
 UNSET = ModelOptions()
-
-
-def _class_names(given: list[str] | list[int] | str) -> list[str]:
-    if isinstance(given, str):
-        path = Path(given).expanduser()
-        if not path.is_file():
-            raise ValueError(f"--model.classes must be a list such as [cat, dog] or a file, and {given} is neither.")
-        try:
-            given = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{path} is not UTF-8 text: save it as such.") from error
-    names = [str(name) for name in given]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"--model.classes names {repeated[0]!r} more than once.")
-    return names

@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from contextlib import suppress
-from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,14 @@ from mixttt_pl.storage.files import replacing
 
 # What training scripts commonly keep beside their weights: options, paths, and scores as NumPy values.
 SCALAR, ARRAY = np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]
-HARMLESS: list[Any] = [argparse.Namespace, PurePosixPath, np.ndarray, np.dtype, SCALAR, ARRAY]
+HARMLESS: list[Any] = [argparse.Namespace, np.ndarray, np.dtype, SCALAR, ARRAY]
 HARMLESS += [(SCALAR, "numpy.core.multiarray.scalar"), (ARRAY, "numpy.core.multiarray._reconstruct")]
-HARMLESS += [(PurePosixPath, f"{PosixPath.__module__}.PosixPath"), (PureWindowsPath, "pathlib.WindowsPath")]
+HARMLESS += [
+    (kind, f"{module}.{name}")
+    for module in ("pathlib", "pathlib._local")  # Python 3.13 writes the second.
+    for kind in (PurePosixPath, PureWindowsPath)
+    for name in (kind.__name__, kind.__name__.removeprefix("Pure"))
+]
 HARMLESS += [type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"]
 HARMLESS += [(dict, f"{name}.utilities.data.AttributeDict") for name in ("lightning.fabric", "lightning_fabric")]
 HARMLESS += [(dict, f"{name}.utilities.parsing.AttributeDict") for name in ("lightning.pytorch", "pytorch_lightning")]
@@ -38,7 +43,8 @@ def read_tensors(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is text, not a checkpoint: a download may have saved an error page.")
     try:
         if is_safetensors:
-            return safetensors.torch.load_file(path)
+            # Copies, since Windows cannot delete or replace a file while tensors map it.
+            return {key: value.clone() for key, value in safetensors.torch.load_file(path).items()}
         with path.open("rb") as file, safe_globals(HARMLESS), warnings.catch_warnings(action="ignore"):
             content = torch.load(file, map_location="cpu", weights_only=True)
     except (

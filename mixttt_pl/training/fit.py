@@ -18,10 +18,9 @@ from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import ALWAYS_STORED, TRANSFORMERS, Architecture
 from mixttt_pl.models.backbones.build import DEPTHS, build, default_architecture
 from mixttt_pl.models.copying import copy_model
+from mixttt_pl.models.load import Opened, is_pretrained, open_model
 from mixttt_pl.models.network import Network
-from mixttt_pl.models.opening import Opened, open_model
 from mixttt_pl.models.options import ModelOptions
-from mixttt_pl.models.pretrained import is_pretrained
 from mixttt_pl.models.weights.transfer import start_from
 from mixttt_pl.source.pool import MAX_POOL_BYTES
 from mixttt_pl.source.summarise import IMAGES, summarise

@@ -1,13 +1,16 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import pictures
+from safetensors.torch import save_file
 
 from mixttt_pl import adapt, load
 from mixttt_pl.models.checkpoint import fingerprint
 from mixttt_pl.storage.presets import shipped_checkpoints
+from mixttt_pl.storage.tensors import read_tensors
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -100,3 +103,22 @@ def test_an_adapted_checkpoint_goes_to_the_home_folder_and_knows_what_was_held_o
     assert not Path("~").exists()
     held_out = torch.load(tmp_path / "home" / "x")["held_out"]
     assert len(held_out) == 4 and held_out == torch.load(contrastive)["held_out"]
+
+
+@pytest.mark.parametrize("module", ["pathlib", "pathlib._local"])
+@pytest.mark.parametrize("kind", ["PosixPath", "WindowsPath", "PurePosixPath"])
+def test_paths_of_any_python_and_platform_are_read(module, kind):
+    torch.save({"out": Path("runs")}, "saved.pth", _use_new_zipfile_serialization=False)
+    own = f"{type(Path()).__module__}\n{type(Path()).__name__}\n".encode()
+    stored = Path("saved.pth").read_bytes()
+    assert own in stored
+    Path("saved.pth").write_bytes(stored.replace(own, f"{module}\n{kind}\n".encode()))
+    assert str(read_tensors(Path("saved.pth"))["out"]) == "runs"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the process's maps.")
+def test_a_file_that_was_read_is_not_left_mapped():
+    save_file({"weight": torch.ones(5000)}, "mapped.safetensors")
+    weights = read_tensors(Path("mapped.safetensors"))
+    assert "mapped.safetensors" not in Path("/proc/self/maps").read_text()
+    assert weights["weight"].sum() == 5000

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 import mixttt_pl
 from mixttt_pl import load
 from mixttt_pl.models.export import write_program, write_weights
-from mixttt_pl.models.opening import open_model
+from mixttt_pl.models.load import open_model
 from mixttt_pl.models.options import ModelOptions
 
 WITHOUT_OUR_PACKAGE = """

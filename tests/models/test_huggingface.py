@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from mixttt_pl import load
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.export import write_weights
-from mixttt_pl.models.opening import open_model
+from mixttt_pl.models.load import open_model
 from mixttt_pl.models.options import ModelOptions
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (41, 58, 3), np.uint8))

@@ -16,7 +16,8 @@ from torch.testing import assert_close
 
 from mixttt_pl import load
 from mixttt_pl.models import checkpoint
-from mixttt_pl.models.opening import open_model
+from mixttt_pl.models.backbones.build import around
+from mixttt_pl.models.load import open_model
 from mixttt_pl.models.options import ModelOptions
 
 IMAGES = pictures(2, size=16, dtype=torch.float32)
@@ -127,6 +128,7 @@ def test_a_subset_keeps_its_logits_also_when_saved(resnet):
     model.restrict([1, 4, 5])
     checkpoint.save(model.network, Path("ours.ckpt"))
     assert model.classes == ["b", "e", "f"]
+    assert checkpoint.fingerprint(model.network) == checkpoint.fingerprint(opened(resnet.state_dict()).network)
     assert_close(load("ours.ckpt")(IMAGES), resnet(IMAGES)[:, [1, 4, 5]])
 
 
@@ -171,8 +173,8 @@ def test_a_lightning_module_gets_its_saved_arguments_and_imports_none(mine):
 
 
 def test_public_weights_that_give_embeddings_are_refused(monkeypatch):
-    monkeypatch.setattr("mixttt_pl.models.pretrained.build", lambda architecture, pretrained: nn.Identity())
-    load("timm/vit_base_patch32_clip_224.openai_ft_in1k")
+    monkeypatch.setattr("mixttt_pl.models.load.build", lambda described, pretrained: around(nn.Identity(), described))
+    assert len(load("timm/vit_base_patch32_clip_224.openai_ft_in1k").architecture.classes) == 1000
     with pytest.raises(ValueError, match="embeddings, not classes"):
         load("timm/vit_base_patch32_clip_224.openai")
 

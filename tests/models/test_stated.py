@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from mixttt_pl import load
 from mixttt_pl.models import checkpoint
-from mixttt_pl.models.opening import open_model
+from mixttt_pl.models.load import open_model
 from mixttt_pl.models.options import ModelOptions
 
 IMAGES = pictures(2, size=16, dtype=torch.float32)

@@ -122,7 +122,7 @@ def _assembled(
     norm = architecture.norm if architecture.backbone in DEPTHS else None
     normalise = Normalise(architecture.mean or [], architecture.std or [], norm, architecture.bgr, cpu_channels_last)
     network = Network(nn.Sequential(OrderedDict([("normalise", normalise), *layers])), classifier, heads)
-    network.architecture = architecture
+    network.set_architecture(architecture)
     return network
 
 

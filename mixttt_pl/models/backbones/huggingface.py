@@ -16,8 +16,10 @@ from torch import Tensor, nn
 from mixttt_pl.data.preprocessing import crop_share
 from mixttt_pl.data.processors import Processor
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture, numbered, size_of
+from mixttt_pl.models.backbones.build import around
+from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import ModelOptions
-from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER
+from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER, check_finite
 from mixttt_pl.storage.tensors import read_tensors
 from mixttt_pl.tasks.outputs import ReadLogits
 
@@ -34,7 +36,7 @@ CONVNEXT_SQUASHES_FROM = 384
 PROBE_SHAPES = ((67, 101), (331, 250), (45, 38))
 
 
-def pretrained_model(name: str, options: ModelOptions) -> tuple[nn.Module, Architecture]:
+def pretrained_network(name: str, options: ModelOptions) -> Network:
     """The model in a repository or folder, with its class names and its processor's preprocessing."""
     try:
         with _quiet():
@@ -61,7 +63,9 @@ def pretrained_model(name: str, options: ModelOptions) -> tuple[nn.Module, Archi
         raise ValueError(f"{name} does not fit {type(model).__name__}: {', '.join(unexpected[:8])} are unexpected.")
     model.register_forward_hook(ReadLogits())
     classes = _class_names([config.id2label[number] for number in range(config.num_labels)])
-    return model, replace(architecture, classes=classes, config=stored)
+    options.check_against(architecture, name, ["channels"])
+    check_finite(model, name)
+    return around(model, replace(options.applied_to(architecture), classes=classes, config=stored))
 
 
 def configured_model(architecture: Architecture) -> nn.Module:
@@ -77,8 +81,7 @@ def saved_weights(model: Any) -> dict[str, Tensor]:
     """The weights under the keys that transformers writes, which may differ from those that it has in memory."""
     with TemporaryDirectory() as folder, _quiet():
         model.save_pretrained(folder)
-        files = [read_tensors(path) for path in Path(folder).glob("*.safetensors")]
-        return {key: value.clone() for tensors in files for key, value in tensors.items()}
+        return {key: value for path in Path(folder).glob("*.safetensors") for key, value in read_tensors(path).items()}
 
 
 def with_saved_weights(model: Any, weights: Mapping[str, Tensor]) -> nn.Module:

@@ -26,7 +26,6 @@ def with_backbone(
     defaults = default_architecture(options.backbone)
     if options.backbone.startswith("timm/"):
         defaults = replace(defaults, config=timm_arguments or None)
-    options = replace(options, classes=None)
     keys = list(_all_keys(content))
     head = options.head or next((h for h in ("rotation", "projection") if any(f"heads.{h}." in k for k in keys)), None)
     defaults = replace(defaults, head=head)  # type: ignore[arg-type]
@@ -59,7 +58,7 @@ def with_class(content: dict[str, Any], path: Path, options: ModelOptions, user_
         raise ValueError(f"Give the size of the images that {user_class.path} takes, as --model.image_size 224.")
     model = user_class.make(nn.Module).float().eval()
     first = next((layer.in_channels for layer in model.modules() if isinstance(layer, nn.Conv2d)), 3)
-    options = replace(options, classes=None, channels=options.channels or (1 if first == 1 else 3))
+    options = replace(options, channels=options.channels or (1 if first == 1 else 3))
     config = {name: value for name, value in user_class.arguments.items() if is_plain(value)}
     plain = Architecture(USER_CLASS, mean=[0.0] * 3, std=[1.0] * 3, config=config or None)
     logits = give_logits(model, example_for(options.applied_to(plain), 2), options.task)

@@ -1,0 +1,255 @@
+"""The one way in for models: public weights, a checkpoint of ours, or a user's weights file."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from mixttt_pl.models.architecture import Architecture, numbered
+from mixttt_pl.models.backbones.build import build, default_architecture
+from mixttt_pl.models.checkpoint import is_checkpoint, rebuild
+from mixttt_pl.models.network import Network
+from mixttt_pl.models.options import UNSET, ModelOptions
+from mixttt_pl.models.static import chosen, made_static, records_in
+from mixttt_pl.models.user_code import Spec, UserClass
+from mixttt_pl.models.weights import foreign
+from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER
+from mixttt_pl.models.weights.stated import Stated
+from mixttt_pl.storage.migrations import migrated
+from mixttt_pl.storage.presets import find_checkpoint, shipped_checkpoints
+from mixttt_pl.storage.tensors import read_tensors
+
+LIBRARIES, HUB = ("timm/", "torchvision/"), "hf/"
+ADAPTER_CONFIG = "adapter_config.json"
+WEIGHT_SUFFIXES = (".ckpt", ".pth", ".pt", ".bin", ".safetensors", ".tar")
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Opened:
+    """A network in eval mode, and what is known about it.
+
+    Args:
+        name: What it is, for people.
+        names_from: Where its class names come from; None if it has none, so that they are numbers.
+        record: All else that a checkpoint of ours holds.
+        stated: What a file that is not ours says about its weights.
+    """
+
+    network: Network
+    name: str
+    names_from: str | None
+    record: dict[str, Any] = field(default_factory=dict)
+    user_class: UserClass | None = None
+    stated: Stated | None = None
+
+    @property
+    def architecture(self) -> Architecture:
+        assert self.network.architecture is not None
+        return self.network.architecture
+
+    @property
+    def classes(self) -> list[str]:
+        return self.architecture.classes or []
+
+    def digest(self) -> str:
+        """A SHA-256 of what decides the logits beside the weights and the preprocessing."""
+        names = ("backbone", "norm", "bgr", "subset")
+        facts = [getattr(self.architecture, name) for name in names]
+        facts += [] if self.architecture.task == "classification" else [self.architecture.task]
+        parts = {type(layer) for layer in self.network.modules()}
+        code = self.user_class.digest(parts) if self.user_class else self.architecture.config
+        return hashlib.sha256(json.dumps([facts, code], sort_keys=True).encode()).hexdigest()
+
+    def rename(self, classes: list[str], origin: str | None) -> None:
+        """Names the outputs."""
+        outputs = self.architecture.output_count
+        if len(classes) != self.architecture.class_count:
+            raise ValueError(f"{origin} names {len(classes)} classes, and {self.name} has {outputs} outputs.")
+        self.network.architecture = replace(self.architecture, classes=classes, outputs=1 if outputs == 1 else None)
+        self.names_from = origin
+
+    def restrict(self, numbers: list[int]) -> None:
+        """Drops the logits of all other classes."""
+        if len(numbers) == len(self.classes):
+            return
+        kept = self.architecture.subset or range(len(self.classes))
+        classes, subset = [self.classes[number] for number in numbers], [kept[number] for number in numbers]
+        outputs = self.architecture.output_count
+        self.network.set_architecture(replace(self.architecture, classes=classes, outputs=outputs, subset=subset))
+
+
+def load(checkpoint: str | Path, shift: str | int | None = None) -> Network:
+    """A network on the CPU and in eval mode. An adapted checkpoint gives the static model that an export gives.
+
+    Args:
+        checkpoint: A file that mixttt wrote, a shipped checkpoint's name, a transformers folder, or timm/NAME,
+            torchvision/NAME or hf/NAME for pretrained weights.
+        shift: Which shift of an adapted checkpoint, where it has several.
+    """
+    return open_model(checkpoint, UNSET, shift=shift).network
+
+
+@torch.random.fork_rng(devices=[])
+def open_model(
+    name: str | Path,
+    options: ModelOptions,
+    module: Spec | None = None,
+    source_classes: Callable[[], list[str]] = list,
+    fed: ModelOptions = UNSET,
+    to_train: bool = False,
+    shift: str | int | None = None,
+) -> Opened:
+    """Whatever --ckpt_path names.
+
+    Args:
+        module: The class for a user's weights, in place of a backbone.
+        source_classes: Gives the names for a model that has none, if the options have none either.
+        fed: The size and normalisation of a loader's images, which a user's weights get as they come.
+        to_train: Accept public weights that end in an embedding.
+    """
+    user_class = None if module is None else UserClass.named(module, "--module")
+    if is_pretrained(name):
+        if user_class or options.head or options.norm or options.key or options.backbone not in (None, name):
+            raise ValueError(
+                f"{name} says what its network is: leave out --module, and --model.backbone, norm, head and key."
+            )
+        network = _pretrained(
+            str(name), replace(options, backbone=None, image_size=options.image_size or fed.image_size), to_train
+        )
+        opened = Opened(network, str(name), "the model")
+        _name_classes(opened, options, source_classes if opened.classes == numbered(len(opened.classes)) else list)
+        return opened
+    path = find_checkpoint(name)
+    content = read_tensors(path)
+    if is_checkpoint(content):
+        content = migrated(content, "checkpoint", path)
+        saved_from_python = content.get("hyper_parameters", {}) is None
+        if not (saved_from_python and (user_class or options.backbone)):
+            return _our_checkpoint(content, path, str(name), options, user_class, shift)
+        content = _weights_alone(content, path)
+    opened = _weights_file(content, path, options.or_else(fed), user_class)
+    _name_classes(opened, options, source_classes)
+    return opened
+
+
+def is_pretrained(checkpoint: str | Path) -> bool:
+    path = Path(checkpoint).expanduser()
+    if checkpoint in shipped_checkpoints() or path.is_file():
+        return False
+    return path.is_dir() or (isinstance(checkpoint, str) and checkpoint.startswith((*LIBRARIES, HUB)))
+
+
+def _pretrained(name: str, options: ModelOptions, to_train: bool) -> Network:
+    """With its library's preprocessing, but for the `options`."""
+    folder = Path(name).expanduser()
+    if not name.startswith((*LIBRARIES, HUB)):
+        _check_folder(folder)
+    if (is_folder := (folder / "config.json").is_file()) or name.startswith(HUB):
+        from mixttt_pl.models.backbones.huggingface import pretrained_network  # An extra, and slow to import.
+
+        return pretrained_network(str(folder) if is_folder else name.removeprefix(HUB), options).eval()
+    from mixttt_pl.models.backbones.libraries import gives_embeddings
+
+    architecture = replace(options, classes=None).applied_to(default_architecture(name))
+    if not architecture.classes:
+        raise ValueError(f"{name} has no pretrained classifier: train one with `mixttt fit`.")
+    if gives_embeddings(architecture) and not to_train:
+        raise ValueError(
+            f"The outputs of {name} are embeddings, not classes. Train a classifier on it: mixttt fit -c finetune "
+            f"--model.backbone {name} --data.images FOLDER"
+        )
+    return build(architecture, pretrained=True).eval()
+
+
+def _check_folder(folder: Path) -> None:
+    """Refuses a folder that is not one whole transformers model, and says what it is."""
+    if (folder / ADAPTER_CONFIG).is_file():
+        raise ValueError(f"{folder} holds a PEFT adapter, such as LoRA. {MERGE_ADAPTER}")
+    models = {path for path in folder.iterdir() if path.suffix in WEIGHT_SUFFIXES and path.name != "training_args.bin"}
+    if models and (folder / "config.json").is_file():
+        return
+    models |= {path.parent for name in ("config.json", ADAPTER_CONFIG) for path in folder.glob(f"*/{name}")}
+    if not models:
+        raise ValueError(f"{folder} is a folder that holds no weights.")
+    choices = ", ".join(sorted(map(str, models), key=lambda text: (len(text), text))[-10:])
+    raise ValueError(f"{folder} is a folder of checkpoints, not a model. Give one of them: {choices}.")
+
+
+def _our_checkpoint(
+    content: dict[str, Any],
+    path: Path,
+    name: str,
+    options: ModelOptions,
+    user_class: UserClass | None,
+    shift: str | int | None,
+) -> Opened:
+    network = rebuild(content, path, user_class)
+    if isinstance(content.get("export"), list) or shift is not None:
+        made_static(network, chosen(records_in(content) or "This checkpoint holds no shifts.", shift))
+    record = {key: value for key, value in content.items() if key != "state_dict"}
+    opened = Opened(network, name, "the checkpoint", record, user_class)
+    options.check_against(opened.architecture, name)
+    if options.key is not None:
+        raise ValueError(f"{name} holds one set of weights: leave out --model.key.")
+    return opened
+
+
+def _weights_alone(content: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Of a stream that was saved from Python, whose model the options describe."""
+    records = records_in(content)
+    if isinstance(records, list) and (len(records) > 1 or any(one.corrections or one.filter for one in records)):
+        raise ValueError(
+            f"{path} holds a stream of your own model, whose gain is not in its weights alone. In Python, "
+            "`restore` it and call `export()`."
+        )
+    return {"state_dict": content["state_dict"]}
+
+
+def _weights_file(content: dict[str, Any], path: Path, options: ModelOptions, user_class: UserClass | None) -> Opened:
+    stated = Stated(content, path, own_class=user_class is not None)
+    options = replace(options.or_else(stated.options()), classes=None)
+    if user_class is not None:
+        user_class = user_class.with_saved(foreign.saved_arguments(content))
+        network = foreign.with_class(content, path, options, user_class)
+        return Opened(network, user_class.path, None, user_class=user_class, stated=stated)
+    if foreign.has_lora(content):
+        raise ValueError(f"{path} holds a LoRA adapter's weights. {MERGE_ADAPTER}")
+    if (backbone := stated.backbone(options.backbone)) is None:
+        raise ValueError(
+            f"{path} is not a mixttt checkpoint, so say what network it is for: --model.backbone timm/NAME or "
+            "torchvision/NAME, or --module my_file.MyClass. `mixttt import` converts those of TTT and TTT++."
+        )
+    network = foreign.with_backbone(content, path, replace(options, backbone=backbone), stated.timm_arguments())
+    return Opened(network, backbone, "the backbone", stated=stated)
+
+
+def _name_classes(opened: Opened, options: ModelOptions, source_classes: Callable[[], list[str]]) -> None:
+    count = opened.architecture.class_count
+    folders = source_classes if opened.architecture.task == "classification" else list
+    if options.classes is not None:
+        opened.rename(options.class_names, "--model.classes")
+    elif opened.stated and (names := opened.stated.classes()) and len(names) >= min(count, 2):
+        if len(names) != count:
+            raise ValueError(
+                f"{opened.stated.path} names {len(names)} classes, and its weights have {len(opened.classes)} outputs. "
+                "List the classes in the order of the logits with --model.classes."
+            )
+        opened.rename(names, "the checkpoint")
+    elif len(names := folders()) == count:
+        opened.rename(opened.stated.in_training_order(names) if opened.stated else names, "the source data")
+    elif len(opened.classes) != count or opened.classes == numbered(count):
+        opened.rename(numbered(count), None)
+        if names:
+            log.warning(
+                "%s has %d outputs and --data.source has %d class folders, so the classes are numbered. Name them with "
+                "--model.classes. If the outputs are embeddings, not classes, train a classifier on them first.",
+                opened.name,
+                opened.architecture.output_count,
+                len(names),
+            )
