@@ -12,6 +12,9 @@ MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 2048
 # The backbones that their `config` describes: a transformers model, and a user's class.
 TRANSFORMERS, USER_CLASS = "transformers", "module"
 ALWAYS_STORED = ("backbone", "norm", "head", "image_size", "mean", "std", "classes")
+NO_TEXT_TOWER = (
+    "A prompt is only for the CLIP and SigLIP models of transformers, which have a text tower. Leave it out."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Architecture:
         outputs: The width of the last layer, where that is not the number of classes.
         subset: The outputs that `classes` name, where the others are dropped.
         task: The kind of its output.
+        prompt: For a zero-shot model, the text from which each class's row of the last layer was made.
         config: A transformers model's configuration, or the init arguments of a timm model or of a user's class.
     """
 
@@ -54,6 +58,7 @@ class Architecture:
     pixel_range: list[float] | None = None
     processor: str | None = None
     task: TaskName = "classification"
+    prompt: str | None = None
 
     def __post_init__(self) -> None:
         if self.norm not in ("group", "batch") or self.head not in ("rotation", "projection", None):
@@ -67,6 +72,8 @@ class Architecture:
             raise ValueError(f"mean and std must be finite, not {self.mean} and {self.std}.")
         if self.std is not None and min(self.std) <= 0:
             raise ValueError(f"std must be positive, not {self.std}.")
+        if self.prompt is not None and self.backbone != TRANSFORMERS:
+            raise ValueError(NO_TEXT_TOWER)
         if task_named(self.task).spatial and (self.resize, self.crop_share) != ("squash", 1):
             raise ValueError(
                 f"A segmenter's pictures are never cropped or padded, so its resize is squash and its crop_share 1, "

@@ -30,9 +30,10 @@ NOTES = "mixttt.json"
 
 
 def write_program(static: nn.Module, architecture: Architecture, path: Path) -> None:
-    """A .pt2 or .onnx file that maps any number of images in [0, 1] to logits, with the class names as metadata."""
+    """A .pt2 or .onnx file that maps any number of images in [0, 1] to logits. It notes its task and classes."""
     write = _write_pt2 if path.suffix == ".pt2" else _write_onnx
-    notes = json.dumps({"classes": architecture.classes, "preprocessing": architecture.preprocessing.describe()})
+    preprocessing = architecture.preprocessing.describe()
+    notes = json.dumps({"task": architecture.task, "classes": architecture.classes, "preprocessing": preprocessing})
     with replacing(path, overwrite=False) as scratch, torch.no_grad(), _quiet():
         batch = torch.export.Dim("batch", min=1)
         example = _images(architecture, TRACED_BATCH)
@@ -53,14 +54,14 @@ def write_weights(network: Network, static: nn.Module, path: Path) -> None:
     assert network.architecture is not None
     layout = network.layout or Layout({checkpoint.PREFIX + key: key for key in network.state_dict()}, ["state_dict"])
     weights = layout.renamed(network.state_dict())
-    if network.architecture.backbone == TRANSFORMERS:
+    if network.layout and network.architecture.backbone == TRANSFORMERS:
         from mixttt_pl.models.backbones.huggingface import saved_weights
 
         weights = saved_weights(network.get_submodule("encoder.backbone"))
     weights = {key: value.clone(memory_format=torch.contiguous_format) for key, value in weights.items()}
     with replacing(path, overwrite=False) as scratch, torch.no_grad():
         if path.suffix == ".safetensors":
-            scratch.write_bytes(safetensors.torch.save(weights, {"format": "pt"}))
+            scratch.write_bytes(safetensors.torch.save(weights, {"format": "pt", "task": network.architecture.task}))
             stored = read_tensors(scratch)
         else:
             header = {} if network.layout else checkpoint.header(network)
@@ -73,7 +74,7 @@ def _reloaded(network: Network, layout: Layout, stored: Mapping[str, Tensor]) ->
     """A copy of the network that has no weights but the stored ones."""
     assert network.architecture is not None
     copy = deepcopy(network)
-    if network.architecture.backbone == TRANSFORMERS:
+    if network.layout and network.architecture.backbone == TRANSFORMERS:
         from mixttt_pl.models.backbones.huggingface import with_saved_weights
 
         copy.set_submodule("encoder.backbone", with_saved_weights(copy.get_submodule("encoder.backbone"), stored))

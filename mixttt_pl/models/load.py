@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -84,15 +84,24 @@ class Opened:
         self.network.set_architecture(replace(self.architecture, classes=classes, outputs=outputs, subset=subset))
 
 
-def load(checkpoint: str | Path, shift: str | int | None = None) -> Network:
+def load(
+    checkpoint: str | Path,
+    shift: str | int | None = None,
+    *,
+    classes: Sequence[str] | str | None = None,
+    prompt: str | None = None,
+) -> Network:
     """A network on the CPU and in eval mode. An adapted checkpoint gives the static model that an export gives.
 
     Args:
         checkpoint: A file that mixttt wrote, a shipped checkpoint's name, a transformers folder, or timm/NAME,
             torchvision/NAME or hf/NAME for pretrained weights.
         shift: Which shift of an adapted checkpoint, where it has several.
+        classes: The class names, or a text file with one on each line. A CLIP or SigLIP model needs them.
+        prompt: For such a model, a text with {} in the place of each class name.
     """
-    return open_model(checkpoint, UNSET, shift=shift).network
+    names = classes if classes is None or isinstance(classes, str) else list(classes)
+    return open_model(checkpoint, ModelOptions(classes=names, prompt=prompt), shift=shift).network
 
 
 @torch.random.fork_rng(devices=[])
@@ -119,10 +128,11 @@ def open_model(
             raise ValueError(
                 f"{name} says what its network is: leave out --module, and --model.backbone, norm, head and key."
             )
-        network = _pretrained(
-            str(name), replace(options, backbone=None, image_size=options.image_size or fed.image_size), to_train
-        )
+        options = replace(options, backbone=None, image_size=options.image_size or fed.image_size)
+        network = _pretrained(str(name), options, source_classes, to_train)
         opened = Opened(network, str(name), "the model")
+        if opened.architecture.prompt is not None and options.classes is None:
+            opened.names_from = "the source data"
         _name_classes(opened, options, source_classes if opened.classes == numbered(len(opened.classes)) else list)
         return opened
     path = find_checkpoint(name)
@@ -145,7 +155,7 @@ def is_pretrained(checkpoint: str | Path) -> bool:
     return path.is_dir() or (isinstance(checkpoint, str) and checkpoint.startswith((*LIBRARIES, HUB)))
 
 
-def _pretrained(name: str, options: ModelOptions, to_train: bool) -> Network:
+def _pretrained(name: str, options: ModelOptions, source_classes: Callable[[], list[str]], to_train: bool) -> Network:
     """With its library's preprocessing, but for the `options`."""
     folder = Path(name).expanduser()
     if not name.startswith((*LIBRARIES, HUB)):
@@ -153,7 +163,7 @@ def _pretrained(name: str, options: ModelOptions, to_train: bool) -> Network:
     if (is_folder := (folder / "config.json").is_file()) or name.startswith(HUB):
         from mixttt_pl.models.backbones.huggingface import pretrained_network  # An extra, and slow to import.
 
-        return pretrained_network(str(folder) if is_folder else name.removeprefix(HUB), options).eval()
+        return pretrained_network(str(folder) if is_folder else name.removeprefix(HUB), options, source_classes).eval()
     from mixttt_pl.models.backbones.libraries import gives_embeddings
 
     architecture = replace(options, classes=None).applied_to(default_architecture(name))

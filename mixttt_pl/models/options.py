@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from mixttt_pl.data.preprocessing import Interpolation, Resize
-from mixttt_pl.models.architecture import Architecture, Head, sides, size_of
+from mixttt_pl.models.architecture import NO_TEXT_TOWER, Architecture, Head, sides, size_of
 from mixttt_pl.tasks.choice import TaskName
 
 GEOMETRY = ("image_size", "resize", "crop_share", "interpolation")
@@ -35,6 +35,7 @@ class ModelOptions:
         key: Which weights to take from a file that holds several sets, such as model_ema.
         bgr: The weights take blue, green, red, as OpenCV reads pictures. The mean and std are then in that order too.
         task: multilabel gives each output a sigmoid of its own. By default the task follows from the model.
+        prompt: For CLIP and SigLIP, a text with {} in the place of each class name. By default "This is a photo of {}."
     """
 
     backbone: str | None = None
@@ -51,6 +52,7 @@ class ModelOptions:
     key: str | None = None
     bgr: bool | None = None
     task: TaskName | None = None
+    prompt: str | None = None
 
     @property
     def class_names(self) -> list[str]:
@@ -86,6 +88,8 @@ class ModelOptions:
     def check_against(self, architecture: Architecture, checkpoint: str, names: Iterable[str] | None = None) -> None:
         """Refuses the options, of these or of all, that differ from what a checkpoint records."""
         values = self._values(architecture)
+        if names is None and self.prompt is not None and architecture.prompt is None:
+            raise ValueError(NO_TEXT_TOWER)
         for name in values if names is None else names:
             if name in values and values[name] != (recorded := getattr(architecture, name)):
                 raise ValueError(

@@ -99,11 +99,49 @@ def test_a_model_that_takes_pictures_as_they_are_runs_at_a_given_size():
     assert_close(network(pixels), model(**processor(picture, return_tensors="pt")).logits, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("task", ["multi_label_classification", "regression"])
-def test_refuses_other_tasks(task):
-    saved(transformers.ViTImageProcessor(size={"height": 16, "width": 16}), problem_type=task)
-    with pytest.raises(ValueError, match=f"problem_type of folder is {task}"):
+def test_the_problem_type_gives_the_task():
+    processor = transformers.ViTImageProcessor(size={"height": 16, "width": 16})
+    saved(processor, problem_type="multi_label_classification")
+    assert (load("folder").architecture.task, load("folder").architecture.classes) == ("multilabel", ["cat", "dog"])
+    with pytest.raises(ValueError, match="its task cannot be segmentation"):
+        open_model("folder", ModelOptions(task="segmentation"))
+    with pytest.raises(ValueError, match="only for the CLIP and SigLIP"):
+        load("folder", prompt="a {}")
+    saved(processor, problem_type="regression")
+    with pytest.raises(ValueError, match="problem_type of folder is regression"):
         load("folder")
+
+
+def segmenter(kind):
+    names = {"id2label": {0: "road", 1: "sky", 2: "car"}, "initializer_range": 0.3}
+    if kind == "Segformer":
+        sizes = {"hidden_sizes": [4] * 4, "depths": [1] * 4, "num_attention_heads": [1] * 4, "sr_ratios": [1] * 4}
+        return transformers.SegformerConfig(**sizes, decoder_hidden_size=4, **names)
+    stages = [f"stage{number}" for number in range(1, 5)]
+    backbone = transformers.ConvNextConfig(hidden_sizes=[4] * 4, depths=[1] * 4, out_features=stages)
+    return transformers.UperNetConfig(backbone_config=backbone, hidden_size=4, auxiliary_in_channels=4, **names)
+
+
+@pytest.mark.parametrize("kind", ["Segformer", "UperNet"])
+def test_a_segmenter_predicts_as_its_processor_and_model_do_and_keeps_its_keys(kind):
+    model = getattr(transformers, f"{kind}ForSemanticSegmentation")(segmenter(kind)).eval()
+    processor = transformers.SegformerImageProcessor(size={"height": 32, "width": 64})
+    model.save_pretrained("folder")
+    processor.save_pretrained("folder")
+    checkpoint.save(load("folder"), Path("ours.ckpt"))
+    network = load("ours.ckpt")
+    assert (network.architecture.task, network.architecture.classes) == ("segmentation", ["road", "sky", "car"])
+    pixels = torch.tensor(network.architecture.preprocessing(PICTURE).copy()).permute(2, 0, 1)[None] / 255
+    assert_close(network(pixels), model(**processor(PICTURE, return_tensors="pt")).logits, atol=1e-4, rtol=1e-4)
+    write_weights(network, network, Path("out.safetensors"))
+    assert_close(load_file("out.safetensors"), load_file("folder/model.safetensors"))
+
+
+def test_a_segmenter_gets_whole_pictures_from_a_processor_that_crops():
+    transformers.SegformerForSemanticSegmentation(segmenter("Segformer")).save_pretrained("folder")
+    transformers.BitImageProcessor(size={"shortest_edge": 40}, crop_size=32).save_pretrained("folder")
+    steps = load("folder").architecture.preprocessing
+    assert (steps.shape, steps.resize, steps.crop_share, steps.processor) == ((3, 32, 32), "squash", 1, None)
 
 
 @pytest.mark.parametrize("with_base", [True, False])

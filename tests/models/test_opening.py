@@ -213,3 +213,20 @@ def test_a_task_must_suit_the_model(mine, resnet):
         opened(resnet.state_dict(), task="segmentation")
     checkpoint.save(opened(resnet.state_dict(), task="multilabel").network, Path("ours.ckpt"))
     assert load("ours.ckpt").architecture.task == "multilabel"
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("lraspp_mobilenet_v3_large", {"num_classes": 1}),
+        ("deeplabv3_mobilenet_v3_large", {"num_classes": 3, "aux_loss": True}),
+    ],
+)
+def test_torchvisions_segmenters_by_name(name, settings):
+    model = torchvision.models.get_model(name, weights_backbone=None, **settings).eval()
+    network = opened(model.state_dict(), backbone=f"torchvision/{name}").network
+    assert_close(network.layout.renamed(network.state_dict()), dict(model.state_dict()))
+    checkpoint.save(network, Path("ours.ckpt"))
+    network = load("ours.ckpt")
+    assert network.architecture.task == "segmentation"
+    assert_close(network(IMAGES), model(IMAGES)["out"], atol=0, rtol=1e-3)

@@ -15,6 +15,7 @@ from mixttt_pl.models.backbones.resnet import Norm, preactivation_resnet, resnet
 from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.network import Network, Normalise
 from mixttt_pl.models.weights.layout import Layout
+from mixttt_pl.tasks.outputs import ReadLogits
 
 DEPTHS = {f"resnet{depth}": depth for depth in (8, 14, 20, 26, 50)}
 PROJECTION_WIDTH = 128
@@ -34,9 +35,9 @@ def default_architecture(backbone: str) -> Architecture:
 def build(architecture: Architecture, pretrained: bool = False) -> Network:
     """A network whose `architecture` has every default filled in."""
     if architecture.backbone == TRANSFORMERS:
-        from mixttt_pl.models.backbones.huggingface import configured_model
+        from mixttt_pl.models.backbones.huggingface import configured_network
 
-        return around(configured_model(architecture), architecture).train()
+        return configured_network(architecture).train()
     defaults = default_architecture(architecture.backbone)
     check_task(architecture, defaults)
     missing = [name for name in ("image_size", "mean", "std", "classes") if getattr(architecture, name) is None]
@@ -44,10 +45,13 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
     if architecture.backbone in DEPTHS:
         if pretrained:
             raise ValueError(f"{architecture.backbone} has no pretrained weights: name a torchvision/ or timm/ model.")
-        return _assembled(architecture, *_built_in(architecture)).train()
+        return assembled(architecture, *_built_in(architecture)).train()
     from mixttt_pl.models.backbones.libraries import library_model
 
     model = library_model(architecture, pretrained).eval()
+    if architecture.task == "segmentation":
+        model.register_forward_hook(ReadLogits("out"))
+        return around(model, architecture).train()
     shapes = {key: list(value.shape) for key, value in model.state_dict().items()}
     classifier, moved = cut(model, example_for(architecture))
     heads = pooled_heads(architecture.head, classifier.in_features)
@@ -59,7 +63,7 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
         shapes |= {key: [architecture.output_count, *shapes[key][1:]] for key in moved.values()}
         if not has_bias:
             moved |= {key.replace("weight", "bias"): name[: -len("weight")] + "bias" for key, name in moved.items()}
-    network = _assembled(architecture, [("backbone", model)], classifier, heads, _gains_by_channels_last(model))
+    network = assembled(architecture, [("backbone", model)], classifier, heads, _gains_by_channels_last(model))
     keys = {key: BACKBONE + key for key in model.state_dict()} | {
         old: f"classifier.{new}" for new, old in moved.items()
     }
@@ -76,10 +80,10 @@ def around(model: nn.Module, architecture: Architecture) -> Network:
     """A Network that normalises its input and runs `model` uncut. A Network inside it keeps its parts."""
     model = with_batch_hooks(model, architecture.mean, architecture.std)
     if isinstance(model, Network) and type(model).forward is Network.forward:
-        network = _assembled(architecture, [("backbone", model.encoder)], model.classifier, dict(model.heads.items()))
+        network = assembled(architecture, [("backbone", model.encoder)], model.classifier, dict(model.heads.items()))
         keys = {key: re.sub(r"^encoder\.", BACKBONE, key) for key in model.state_dict()}
     else:
-        network = _assembled(architecture, [("backbone", model)], nn.Identity(), {})
+        network = assembled(architecture, [("backbone", model)], nn.Identity(), {})
         keys = {key: BACKBONE + key for key in model.state_dict()}
     network.layout = Layout(keys)
     return network
@@ -112,7 +116,7 @@ def _crashes_with_channels_last(layer: nn.Module) -> bool:
     return strided and layer.get_parameter("weight").shape[1] < 16
 
 
-def _assembled(
+def assembled(
     architecture: Architecture,
     layers: list[tuple[str, nn.Module]],
     classifier: nn.Module,

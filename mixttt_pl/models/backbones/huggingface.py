@@ -1,7 +1,7 @@
-"""Image classifiers of the transformers library, from the hub or a folder."""
+"""Classifiers, segmenters and image-text models of the transformers library, from the hub or a folder."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,8 +15,9 @@ from torch import Tensor, nn
 
 from mixttt_pl.data.preprocessing import crop_share
 from mixttt_pl.data.processors import Processor
-from mixttt_pl.models.architecture import TRANSFORMERS, Architecture, numbered, size_of
-from mixttt_pl.models.backbones.build import around
+from mixttt_pl.models.architecture import NO_TEXT_TOWER, TRANSFORMERS, Architecture, numbered, size_of
+from mixttt_pl.models.backbones import zero_shot
+from mixttt_pl.models.backbones.build import around, check_task
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER, check_finite
@@ -30,51 +31,47 @@ except ImportError as error:
 
 # Entries of a configuration that could name code or another repository, and those that are stored as class names.
 LEFT_OUT = ("backbone", "auto_map", "architectures", "quantization_config", "dtype", "id2label", "label2id")
+# Their configurations name a timm model, which may be a repository.
+OF_TIMM = ("timm_wrapper", "timm_backbone")
 LEVIT_CROP_SHARE = 224 / 256
 CONVNEXT_SQUASHES_FROM = 384
 # Heights and widths of the pictures on which our preprocessing must equal a processor's.
 PROBE_SHAPES = ((67, 101), (331, 250), (45, 38))
 
 
-def pretrained_network(name: str, options: ModelOptions) -> Network:
-    """The model in a repository or folder, with its class names and its processor's preprocessing."""
+def pretrained_network(name: str, options: ModelOptions, source_classes: Callable[[], list[str]]) -> Network:
+    """The model in a repository or folder, with its class names and its processor's preprocessing.
+
+    Args:
+        source_classes: Gives the class folders for a zero-shot model, if the options name no classes.
+    """
     try:
         with _quiet():
             if transformers.utils.find_adapter_config_file(name):
                 raise ValueError(f"{name} holds a PEFT adapter, such as LoRA. {MERGE_ADAPTER}")
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-            _check_task(name, config)
-            stored = _plain_config(config.model_type, config.to_dict())
-            model, report = transformers.AutoModelForImageClassification.from_pretrained(
-                name,
-                config=_config(stored, config.num_labels),
-                dtype=torch.float32,
-                trust_remote_code=False,
-                output_loading_info=True,
-            )
-            architecture = _input_of(name, config, options)
+            own = _architecture(name, config, options)
+            options.check_against(own, name, ["channels"])
+            architecture = replace(options, classes=None).applied_to(own)
+            check_task(architecture, own)
+            if own.prompt is None:
+                return around(_with_logits(_weights(name, architecture)), architecture)
+            classes = options.class_names or zero_shot.classes_of_folders(source_classes())
+            return _zero_shot(name, replace(architecture, classes=classes))
     except (OSError, RuntimeError) as error:
         raise OSError(f"Cannot load {name} with transformers: {error}") from error
-    if missing := sorted(report["missing_keys"]):
-        raise ValueError(
-            f"{name} lacks {', '.join(missing[:8])}. Without a trained classifier it gives embeddings, not classes."
-        )
-    if unexpected := sorted(report["unexpected_keys"]):
-        raise ValueError(f"{name} does not fit {type(model).__name__}: {', '.join(unexpected[:8])} are unexpected.")
-    model.register_forward_hook(ReadLogits())
-    classes = _class_names([config.id2label[number] for number in range(config.num_labels)])
-    options.check_against(architecture, name, ["channels"])
-    check_finite(model, name)
-    return around(model, replace(options.applied_to(architecture), classes=classes, config=stored))
 
 
-def configured_model(architecture: Architecture) -> nn.Module:
-    """The same model with random weights, made without the hub."""
-    stored = architecture.config or {}
-    config = _config(_plain_config(stored["model_type"], stored), architecture.output_count)
-    model = transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
-    model.register_forward_hook(ReadLogits())
-    return model
+def configured_network(architecture: Architecture) -> Network:
+    """The same network with random weights, made without the hub."""
+    # A zero-shot model's text tower is thrown away, so the smallest will do.
+    no_text = {"text_config": {"num_hidden_layers": 0, "vocab_size": 1}} if architecture.prompt else {}
+    with _quiet():
+        config = _config(replace(architecture, config=(architecture.config or {}) | no_text))
+        model = _auto_class(architecture, config).from_config(config, trust_remote_code=False)
+    if architecture.prompt is not None:
+        return zero_shot.classifier_of(model, architecture)
+    return around(_with_logits(model), architecture)
 
 
 def saved_weights(model: Any) -> dict[str, Tensor]:
@@ -87,40 +84,95 @@ def saved_weights(model: Any) -> dict[str, Tensor]:
 def with_saved_weights(model: Any, weights: Mapping[str, Tensor]) -> nn.Module:
     """A model like this one, loaded from weights under the keys that transformers writes."""
     with _quiet():
-        loaded = type(model).from_pretrained(None, config=model.config, state_dict=dict(weights))
-    loaded.register_forward_hook(ReadLogits())
-    return loaded
+        return _with_logits(type(model).from_pretrained(None, config=model.config, state_dict=dict(weights)))
 
 
-def _check_task(name: str, config: Any) -> None:
-    """A multi-label model with a single output is a classifier of two classes."""
-    task = getattr(config, "problem_type", None)
-    if task == "regression" or (task == "multi_label_classification" and config.num_labels > 1):
+def _architecture(name: str, config: Any, options: ModelOptions) -> Architecture:
+    """What the configuration and the processor say. A multi-label model with one output is a classifier of two."""
+    saved_as, problem = " ".join(config.architectures or []), getattr(config, "problem_type", None)
+    if problem == "regression":
+        raise ValueError(f"The problem_type of {name} is regression, and mixttt adapts only models that give classes.")
+    stored = _plain_config(config.to_dict())
+    if config.model_type in zero_shot.MODEL_TYPES and "ForImageClassification" not in saved_as:
+        return replace(_input_of(name, config.vision_config, options), config=stored, prompt=zero_shot.PROMPT)
+    if options.prompt is not None:
+        raise ValueError(NO_TEXT_TOWER)
+    segments = "ForSemanticSegmentation" in saved_as
+    task: Any = "multilabel" if problem == "multi_label_classification" and config.num_labels > 1 else "classification"
+    classes = _class_names([config.id2label[number] for number in range(config.num_labels)])
+    architecture = _input_of(name, config, options, segments)
+    return replace(architecture, config=stored, classes=classes, task="segmentation" if segments else task)
+
+
+def _weights(name: str, architecture: Architecture) -> nn.Module:
+    """The whole model, which its files must fill exactly."""
+    config = _config(architecture)
+    model, report = _auto_class(architecture, config).from_pretrained(
+        name, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(report["missing_keys"]):
         raise ValueError(
-            f"The problem_type of {name} is {task}, and mixttt adapts only classifiers that give a picture one class."
+            f"{name} lacks {', '.join(missing[:8])}. Without a trained classifier it gives embeddings, not classes."
         )
+    if unexpected := sorted(report["unexpected_keys"]):
+        raise ValueError(f"{name} does not fit {type(model).__name__}: {', '.join(unexpected[:8])} are unexpected.")
+    check_finite(model, name)
+    return model
 
 
-def _plain_config(model_type: str, values: dict[str, Any]) -> dict[str, Any]:
+def _zero_shot(name: str, architecture: Architecture) -> Network:
+    texts = zero_shot.prompts(architecture, (architecture.config or {})["model_type"])
+    if Path(name).is_dir() and not Path(name, "tokenizer_config.json").is_file():
+        raise ValueError(f"{name} has no tokenizer_config.json. Save the model's tokenizer there too.")
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except ImportError as error:
+        raise ValueError(f"The tokenizer of {name} needs a package: {error}") from error
+    model = _weights(name, architecture)
+    network = zero_shot.classifier_of(model, architecture)
+    zero_shot.embed_classes(network.classifier, model, tokenizer, texts)
+    return network
+
+
+def _with_logits(model: nn.Module) -> nn.Module:
+    model.register_forward_hook(ReadLogits())
+    return model
+
+
+def _auto_class(architecture: Architecture, config: Any) -> Any:
+    auto: Any = transformers.AutoModelForImageClassification
+    if architecture.prompt is not None:
+        auto = transformers.AutoModelForZeroShotImageClassification
+    elif architecture.task == "segmentation":
+        auto = transformers.AutoModelForSemanticSegmentation
+    if type(config) not in auto._model_mapping:
+        raise ValueError(
+            f"transformers has no image classifier or semantic segmenter of the type {config.model_type!r} with such "
+            "weights. Zero-shot models must be of the type clip or siglip."
+        )
+    return auto
+
+
+def _config(architecture: Architecture) -> Any:
+    stored = _plain_config(architecture.config or {})
+    return transformers.AutoConfig.for_model(**stored, num_labels=architecture.output_count)
+
+
+def _plain_config(values: dict[str, Any], defaults: dict[str, Any] | None = None) -> dict[str, Any]:
     """Only the settings that the model type declares, so that a checkpoint can point at no code and no repository."""
-    if model_type == "timm_wrapper":
+    kind = values.get("model_type")
+    if kind in OF_TIMM:
         raise ValueError("This is a timm model: name it as timm/NAME, or give its weights file with --model.backbone.")
-    kind = transformers.CONFIG_MAPPING[model_type] if model_type in transformers.CONFIG_MAPPING else None  # noqa: SIM401
-    if kind is None or kind not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
-        raise ValueError(f"transformers has no image classifier of the type {model_type!r}.")
-    return json.loads(json.dumps(_declared(values, kind().to_dict())))
-
-
-def _declared(values: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    names = [name for name in values if name in defaults and name not in LEFT_OUT and not name.startswith("_")]
-    return {
-        name: _declared(values[name], defaults[name] or {}) if isinstance(values[name], dict) else values[name]
-        for name in names
+    if defaults is None or kind not in (None, defaults.get("model_type")):
+        if kind not in transformers.CONFIG_MAPPING:
+            raise ValueError(f"transformers has no model of the type {kind!r}.")
+        defaults = transformers.CONFIG_MAPPING[kind]().to_dict()
+    declared = {
+        name: _plain_config(value, defaults[name] or {}) if isinstance(value, dict) else value
+        for name, value in values.items()
+        if name in defaults and name not in LEFT_OUT and not name.startswith("_")
     }
-
-
-def _config(stored: dict[str, Any], outputs: int) -> Any:
-    return transformers.AutoConfig.for_model(**stored, num_labels=outputs)
+    return json.loads(json.dumps(declared))
 
 
 def _class_names(labels: list[str]) -> list[str]:
@@ -136,7 +188,8 @@ def _class_names(labels: list[str]) -> list[str]:
     return labels
 
 
-def _input_of(name: str, config: Any, options: ModelOptions) -> Architecture:
+def _input_of(name: str, config: Any, options: ModelOptions, segments: bool = False) -> Architecture:
+    """A segmenter gets the size that its processor gives, but the whole picture."""
     channels = getattr(config, "num_channels", 3)
     if Path(name).is_dir() and not any(Path(name).glob("*processor_config.json")):
         size = options.image_size or getattr(config, "image_size", None)
@@ -145,7 +198,7 @@ def _input_of(name: str, config: Any, options: ModelOptions) -> Architecture:
                 f"{name} has no preprocessor_config.json. Save the image processor there too, or give "
                 "--model.image_size, --model.mean and --model.std."
             )
-        return Architecture(TRANSFORMERS, image_size=size, channels=channels)
+        return Architecture(TRANSFORMERS, image_size=size, channels=channels, resize="squash" if segments else "fit")
     processor = Processor(transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False), channels)
     architecture = Architecture(
         TRANSFORMERS,
@@ -165,8 +218,10 @@ def _input_of(name: str, config: Any, options: ModelOptions) -> Architecture:
                 f"The processor of {name} does not bring pictures to one size, which a batch needs. Give the size that "
                 "the model saw in training, as --model.image_size 224 or '[HEIGHT,WIDTH]'."
             )
-        return replace(architecture, image_size=options.image_size, resize="shorter")
+        return replace(architecture, image_size=options.image_size, resize="squash" if segments else "shorter")
     height, width, _ = expected[0].shape
+    if segments:
+        return replace(architecture, image_size=size_of(height, width), resize="squash")
     resize, share = _geometry(processor.processor, height)
     copy = replace(architecture, image_size=size_of(height, width), resize=resize, crop_share=share)
     gaps = [

@@ -14,6 +14,7 @@ from mixttt_pl.models.architecture import Architecture, numbered, sides, size_of
 
 # Their pretrained forms preprocess differently from their plain ones, so a checkpoint could not be rebuilt.
 TORCHVISION_REFUSED = ("googlenet", "inception_v3")
+SEGMENTERS = torchvision.models.list_models(torchvision.models.segmentation)
 # Image towers of image-text models, whose last layer projects to the space that they share with text.
 EMBEDDING_FAMILIES = ("clip", "_pe_core_")
 
@@ -21,16 +22,18 @@ EMBEDDING_FAMILIES = ("clip", "_pe_core_")
 def library_architecture(backbone: str) -> Architecture:
     """The input and the class names that go with the pretrained weights."""
     library, name = _checked(backbone)
-    if library == "torchvision":
+    if library == "torchvision" and name in SEGMENTERS:
+        weights = torchvision.models.get_model_weights(name)["DEFAULT"]
+        transform = weights.transforms()
+        (height,) = (width,) = transform.resize_size
+        mean, std, classes = transform.mean, transform.std, list(weights.meta["categories"])
+        steps: dict[str, Any] = {"task": "segmentation", "resize": "squash", "interpolation": "bilinear"}
+    elif library == "torchvision":
         transform = torchvision.models.get_model_weights(name)["DEFAULT"].transforms()
         height = width = transform.crop_size[0]
         mean, std, classes = transform.mean, transform.std, imagenet_classes()
         share = crop_share(height, transform.resize_size[0])
-        steps: dict[str, Any] = {
-            "resize": "shorter",
-            "crop_share": share,
-            "interpolation": transform.interpolation.value,
-        }
+        steps = {"resize": "shorter", "crop_share": share, "interpolation": transform.interpolation.value}
     else:
         config: Any = timm.get_pretrained_cfg(name)
         (_, height, width), mean, std = config.input_size, config.mean, config.std
@@ -60,8 +63,12 @@ def library_model(architecture: Architecture, pretrained: bool) -> nn.Module:
     height, width = sides(architecture.image_size)
     try:
         if library == "torchvision":
-            sized = {"image_size": height} if name.startswith("vit_") and not pretrained else {}
-            model = torchvision.models.get_model(name, weights="DEFAULT" if pretrained else None, **sized)
+            settings: dict[str, Any] = {"image_size": height} if name.startswith("vit_") else {}
+            if name in SEGMENTERS:
+                settings = {"num_classes": architecture.output_count, "weights_backbone": None}
+            model = torchvision.models.get_model(name, **{"weights": "DEFAULT"} if pretrained else settings)
+            if hasattr(model, "aux_classifier"):  # It serves only in training.
+                model.aux_classifier = None
             return model if architecture.channels == 3 else _for_grey(model)
         config: Any = timm.get_pretrained_cfg(name)
         arguments: dict[str, Any] = {} if architecture.channels == 3 else {"in_chans": architecture.channels}
@@ -102,6 +109,7 @@ def _checked(backbone: str) -> tuple[str, str]:
         known = timm.list_models() + timm.list_pretrained()
     elif library == "torchvision":
         known = [name for name in torchvision.models.list_models(torchvision.models) if name not in TORCHVISION_REFUSED]
+        known += SEGMENTERS
     else:
         raise ValueError(
             f"Unknown backbone {backbone!r}: use resnet8, 14, 20, 26 or 50, torchvision/NAME or timm/NAME."

@@ -105,6 +105,6 @@ def _sizes(network: Network, found: StateDict) -> tuple[int, Any]:
         given = found.tensors[key] if key else own[name]
         return (given if given.ndim > axis else own[name]).shape[axis]
 
-    last = [name for name, value in own.items() if name.startswith("classifier.") and value.ndim == 2][-1]
+    last = [name for name, value in own.items() if not name.startswith("heads.") and value.ndim > 1][-1]
     first = next((f"{name}.weight" for name, layer in network.named_modules() if isinstance(layer, nn.Conv2d)), "")
     return size(last, 0), 1 if first in own and size(first, 1) == 1 else 3

@@ -15,6 +15,8 @@ from mixttt_pl.models.weights.layout import Layout
 WRAPPING = ("module", "_orig_mod")
 # What averaged and EMA models count beside their weights.
 COUNTERS = ("n_averaged", "initted", "step", "num_updates")
+# What torchvision's segmenters have for an auxiliary loss.
+TRAINING_HEAD = "aux_classifier."
 MAX_WRAPPERS = 3
 NAMED_FAULTS = 8
 MERGE_ADAPTER = (
@@ -77,7 +79,8 @@ def load_found(network: Network, found: StateDict, chosen: bool, failure: str) -
     }
     keys = {key: ours[inner] for inner, key in found.keys.items() if inner in ours}
     others = {key: value for key, value in found.tensors.items() if key not in keys}
-    unexpected = [key for key in others if key not in COUNTERS and (key.startswith(found.prefix) or not chosen)]
+    needed = [key for key in others if key not in COUNTERS and TRAINING_HEAD not in key]
+    unexpected = [key for key in needed if key.startswith(found.prefix) or not chosen]
     if unexpected and not any(key.startswith(found.prefix) for key in unexpected):
         raise ValueError(
             f"{failure}: {_some(unexpected, ', ')} lie beside the model's weights. If they have no part in its "

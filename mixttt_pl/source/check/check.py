@@ -45,6 +45,11 @@ class Subject:
     native_size: tuple[int, int] | None = None
     task: str | None = None
 
+    @property
+    def is_zero_shot(self) -> bool:
+        """Any clean pictures are then its source, whatever they show."""
+        return getattr(getattr(self.model, "architecture", None), "prompt", None) is not None
+
 
 @torch.inference_mode(False)
 @torch.no_grad()
@@ -55,7 +60,7 @@ def check_model(
     with fixed_draws():
         placed = subject.model if device is None else eager_copy(subject.model).to(device)
         model = FedModel(placed, sample.images, subject.task)
-        if not model.private.task.one_label:  # Folders and numbers are not its classes.
+        if subject.is_zero_shot or not model.private.task.one_label:  # Folders and numbers are not its classes.
             sample = Sample(sample.images, np.full(len(sample), UNLABELLED))
         with full_precision(model.private.source_weights):
             found = Evidence(model, sample, subject.classes)
@@ -95,6 +100,8 @@ class _Faults:
     def first(self) -> str | None:
         if not self.found.now.logits.isfinite().all():
             return "Its logits for them are not finite."
+        if self.subject.is_zero_shot:
+            return None
         kinds = [self.probabilities, self.few_classes, self.other_feed, self.other_order, self.guessing]
         kinds += [self.far_from_training, self.few_predicted_classes]
         return next((fault for kind in kinds if (fault := kind())), None)
