@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -46,6 +46,11 @@ class Images(Dataset):
     def path(self, index: int) -> str:
         return ""
 
+    def size_of(self, index: int) -> tuple[int, int]:
+        """The picture's height and width as a viewer shows it, before any resizing."""
+        height, width, _ = self.read(index).shape
+        return height, width
+
     def content_key(self, index: int) -> bytes:
         """A hash of one image that does not depend on its name or place. For a file, it takes no decoding."""
         try:
@@ -88,6 +93,9 @@ class Selection(Images):
     def path(self, index: int) -> str:
         return self.images.path(int(self.indices[index]))
 
+    def size_of(self, index: int) -> tuple[int, int]:
+        return self.images.size_of(int(self.indices[index]))
+
     def digest(self) -> str:
         return hashlib.sha256(self.images.digest().encode() + self.indices.tobytes()).hexdigest()
 
@@ -105,8 +113,27 @@ class Relabelled(Images):
     def path(self, index: int) -> str:
         return self.images.path(index)
 
+    def size_of(self, index: int) -> tuple[int, int]:
+        return self.images.size_of(index)
+
     def digest(self) -> str:
         return self.images.digest()
+
+
+class Truth(ABC):
+    """What a set's images are scored against, where that is more than one class each."""
+
+    @abstractmethod
+    def read(self, index: int) -> np.ndarray:
+        """int64: H x W class numbers at the picture's own size, or 0 or 1 for each class. UNLABELLED is not scored."""
+
+    @abstractmethod
+    def path(self, index: int) -> str:
+        """The mask, or the table."""
+
+    @abstractmethod
+    def digest(self) -> str:
+        """A SHA-256 that changes when what `read` gives does."""
 
 
 def shuffled(images: Images, seed: int = 0) -> Images:

@@ -72,7 +72,11 @@ class ShiftOptions(DataOptions):
         run_length: For class_order runs: images of one class in a row.
         concentration: For class_order dirichlet: the lower, the longer one class lasts.
         shuffle: Let the seed reorder the images, before any class order, also where the data would keep its order.
-        labels: A CSV or JSONL file with the name and the class of each picture in the images' folder.
+        labels: A CSV or JSONL file with the name and the class, or classes, of each picture in the images' folder.
+        masks: For a segmenter: a folder with a mask for each picture, of the same name but for its ending.
+        mask_ending: How the masks' names end, such as _1stHO or .png, where several files would fit a picture.
+        colours: A file with a class on each line, and the colour or grey value that it has in the masks.
+        ignore: Values, colours or names that are not scored. By default 255 in masks, with more than two classes.
         class_subset: Restrict the logits to these classes. true means those of the test images.
         majority: Leave images out until the commonest class has this share of each shift, such as 0.8.
         long_tail: Leave images out until each class is this many times as common as the one before, such as 0.6.
@@ -94,6 +98,10 @@ class ShiftOptions(DataOptions):
     majority: float | None = None
     long_tail: float | None = None
     legacy_order: bool = False
+    masks: str | None = None
+    mask_ending: str | None = None
+    colours: str | None = None
+    ignore: int | list[int | str] | str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,8 +120,9 @@ class ShiftOptions(DataOptions):
         if self.majority and self.long_tail:
             raise ValueError("Give only one of --data.majority and --data.long_tail.")
         self._check_order()
-        if self.labels is not None and self.images is None:
-            raise ValueError("--data.labels names the pictures of a folder: give that folder as --data.images.")
+        for name in ("labels", "masks"):
+            if getattr(self, name) is not None and self.images is None:
+                raise ValueError(f"--data.{name} is for the pictures of a folder: give that folder as --data.images.")
 
     def _check_order(self) -> None:
         if self.stream not in get_args(Stream) or self.class_order not in (None, *get_args(ClassOrder)):

@@ -1,6 +1,7 @@
 """Finds the shifted images that the --data options name."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -17,11 +18,12 @@ from mixttt_pl.data.corruptions.apply import Corrupted
 from mixttt_pl.data.corruptions.generated import is_generated
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST, checked
 from mixttt_pl.data.images import UNLABELLED, Images
+from mixttt_pl.data.labels.mask_names import mask_files
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.folder_c import check_whole, whole_count
 from mixttt_pl.data.pictures.layout import corruptions_in, domains_in
-from mixttt_pl.data.pictures.listing import canonical
+from mixttt_pl.data.pictures.listing import JPEG_2000, canonical, suffix
 from mixttt_pl.data.pictures.splits import training_splits
 from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.data.visits import Found, Shift, schedule
@@ -107,7 +109,9 @@ def _folder_shifts(
 
     def listed(folder: Path) -> FolderImages:
         images = FolderImages(folder, size, options.pixel_range, thorough=True)
-        return images.without_jpeg_2000() if options.legacy_order else images
+        if options.masks is not None:
+            images = _without_masks(images, options)
+        return images.without({f for f in images.files if suffix(f) in JPEG_2000}) if options.legacy_order else images
 
     def ordered(images: FolderImages) -> FolderImages:
         return images if options.legacy_order else images.in_file_order()
@@ -148,3 +152,15 @@ def _labelled_by_folders(images: FolderImages, classes: list[str], labelled: boo
     else:
         images.labels = np.full(len(images), UNLABELLED)
     return images
+
+
+def _without_masks(images: FolderImages, options: ShiftOptions) -> FolderImages:
+    assert options.masks is not None
+    root, folder = images.root.resolve(), Path(options.masks).expanduser().resolve()
+    masks = {os.path.realpath(folder / file) for file in mask_files(options)}
+    inside = [file for file in images.files if os.path.realpath(root / file) in masks]
+    if inside:
+        log.warning(
+            "%d files in %s are masks, and are not taken for pictures: %s.", len(inside), images.root, some(inside)
+        )
+    return images.without(set(inside))

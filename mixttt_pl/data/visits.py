@@ -10,7 +10,7 @@ import numpy as np
 
 from mixttt_pl.data.choice import chosen_indices
 from mixttt_pl.data.corruptions.names import SEVERITIES
-from mixttt_pl.data.images import Images
+from mixttt_pl.data.images import Images, Truth
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.order import arrival_order
 
@@ -27,6 +27,7 @@ class Shift:
         cycle: Which of the stream's repeats this belongs to, from 1.
         visit: Counts the passes through this name and severity, from 1.
         folder: The name of a plain folder for which no shifts were named.
+        truth: Its masks or sets of labels, by the index into `images`.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Shift:
     cycle: int = 1
     visit: int = 1
     folder: str | None = None
+    truth: Truth | None = None
 
     @property
     def title(self) -> str:

@@ -232,7 +232,7 @@ def _read_datamodule(
 
 
 # Where things are and how they are fetched, which changes no result.
-LOCATIONS = {"dataset", "root", "download", "images", "source", "labels", "summary", "num_workers"}
+LOCATIONS = {"dataset", "root", "download", "images", "source", "labels", "masks", "colours", "summary", "num_workers"}
 # These enter under names of their own, or through the images that they select.
 RECORDED_APART = {"shifts", "severity", "limit", "stream", "batch_size", "holdout", "legacy_order"}
 

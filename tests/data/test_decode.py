@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image, ImageOps, PngImagePlugin
 
 from mixttt_pl.data.images import UnreadableImageError
-from mixttt_pl.data.pictures.decode import decode
+from mixttt_pl.data.pictures.decode import decode, shown_size
 from mixttt_pl.data.pictures.folder import FolderImages
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
@@ -45,6 +45,7 @@ def test_every_orientation_is_applied_once(suffix):
         IMAGE.save(path := Path(f"a.{suffix}"), exif=exif)
         with Image.open(path) as stored:
             np.testing.assert_array_equal(decode(path, None), ImageOps.exif_transpose(stored).convert("RGB"))
+        assert shown_size(path) == ((10, 6) if orientation > 4 else (6, 10))
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])

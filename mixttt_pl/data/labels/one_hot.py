@@ -3,23 +3,23 @@
 import re
 
 from mixttt_pl.data.classes import ClassNames, some, whole_number
+from mixttt_pl.data.labels.columns import flag
 from mixttt_pl.data.labels.table import Row
 
-WORDS = {"": 0, "false": 0, "true": 1, "no": 0, "yes": 1}
 NO_LABEL = ("unlabeled", "unlabelled")  # Roboflow's column for pictures that have no class.
 PREFIX = re.compile(r"(label|class|category|target|is)[_ ]", re.IGNORECASE)
+ONLY_ONE = "and a picture can have only one. For a model with a sigmoid for each class, give --model.task multilabel."
 
 
-def flag(cell: str) -> int | None:
-    """0 or 1, or None for any other cell."""
-    number = WORDS.get(cell.casefold(), whole_number(cell))
-    return number if number in (0, 1) else None
+def class_of_heading(heading: str, known: ClassNames) -> str:
+    """Such as cat for is_cat."""
+    return heading if known.meant(heading) else PREFIX.sub("", heading, count=1)
 
 
 def one_hot_labels(headings: dict[int, str], rows: list[Row], known: ClassNames) -> list[str] | None:
     """Each row's class, empty where it has none. None if the columns with these `headings` are no such table."""
     names = {
-        column: heading if known.meant(heading) else PREFIX.sub("", heading, count=1)
+        column: class_of_heading(heading, known)
         for column, heading in headings.items()
         if heading and all(flag(row[column]) is not None for row in rows) and any(row[column] for row in rows)
     }
@@ -39,7 +39,7 @@ def _label(row: Row, own: dict[int, str], names: dict[int, str], without_column:
     marked = [name for column, name in own.items() if flag(row[column])]
     marked = marked or [name for column, name in names.items() if flag(row[column])][:1]
     if len(marked) > 1:
-        raise ValueError(f"Line {row.line} marks the classes {some(marked)}, and a picture can have only one.")
+        raise ValueError(f"Line {row.line} marks the classes {some(marked)}, {ONLY_ONE}")
     if marked:
         return "" if marked[0].casefold() in NO_LABEL and marked[0] not in own.values() else marked[0]
     if not any(row[column] for column in names):

@@ -16,11 +16,11 @@ class PictureNames:
     """Finds the file that a cell names, with or without its folders and its extension."""
 
     def __init__(self, root: Path, files: list[str]) -> None:
-        self.root, self.files, self._paths = root, files, [_parts(file) for file in files]
+        self.root, self.files, self._paths = root, files, [path_parts(file) for file in files]
         self._by_whole_path: dict[Key, list[int]] = defaultdict(list)
         self._by_ending: dict[Key, list[int]] = defaultdict(list)
         for number, path in enumerate(self._paths):
-            whole, *shorter = _endings(path)
+            whole, *shorter = folder_endings(path)
             for spelling in _spellings(path[-1]):
                 self._by_whole_path[spelling, whole].append(number)
                 for folders in shorter:
@@ -29,9 +29,9 @@ class PictureNames:
 
     def _find(self, cell: str) -> list[int]:
         """The files that fit best: several if the cell is ambiguous."""
-        if not (path := _parts(cell)):
+        if not (path := path_parts(cell)):
             return []
-        endings = _endings(path)
+        endings = folder_endings(path)
         for spelling in _spellings(path[-1]):
             # Of a.png and x/a.png, the cell a.png means the first, and the cell photos/x/a.png the second.
             for folders in endings:
@@ -51,7 +51,7 @@ class PictureNames:
                 raise ValueError(f"On line {line}, {cell!r} could mean any of {meanings}. Write its whole path.")
             if found:
                 matched[cell] = found[0]
-                above[cell] = "".join(_parts(cell)[: -len(self._paths[found[0]])][-1:]).casefold()
+                above[cell] = "".join(path_parts(cell)[: -len(self._paths[found[0]])][-1:]).casefold()
         # A table of train/1.png and test/1.png, given with the folder test, speaks of other pictures too.
         own = canonical(self.root.absolute().name).casefold()
         return (
@@ -66,13 +66,13 @@ def _spellings(name: str) -> list[tuple[int, str]]:
     return list(enumerate([name, name.casefold(), stem, stem.casefold(), *([] if number is None else [str(number)])]))
 
 
-def _endings(path: list[str]) -> list[tuple[str, ...]]:
+def folder_endings(path: list[str]) -> list[tuple[str, ...]]:
     """All of a path's folders, then all but the first, and so on down to none."""
     folders = tuple(folder.casefold() for folder in path[:-1])
     return [folders[start:] for start in range(len(path))]
 
 
-def _parts(name: str) -> list[str]:
+def path_parts(name: str) -> list[str]:
     return [part for part in re.split(r"[/\\]", canonical(name)) if part not in ("", ".")]
 
 

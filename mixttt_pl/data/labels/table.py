@@ -22,15 +22,18 @@ class Row:
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def read_rows(table: Path, pictures: PictureNames) -> list[Row]:
-    """The rows that are not empty. The keys of JSON records become a header."""
-    is_json = table.suffix.lower() in JSON_SUFFIXES
+def read_lines(path: Path) -> list[str]:
     try:
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            lines = list(file)
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return list(file)
     except UnicodeDecodeError as error:
-        raise ValueError(f"""This is not UTF-8 text. Save it as "{"" if is_json else "CSV "}UTF-8".""") from error
-    return _json_rows(lines, pictures) if is_json else _csv_rows(lines, pictures)
+        kind = "" if path.suffix.lower() in JSON_SUFFIXES else "CSV "
+        raise ValueError(f'This is not UTF-8 text. Save it as "{kind}UTF-8".') from error
+
+
+def read_rows(path: Path, pictures: PictureNames) -> list[Row]:
+    """The rows that are not empty. The keys of JSON records become a header."""
+    return (_json_rows if path.suffix.lower() in JSON_SUFFIXES else _csv_rows)(read_lines(path), pictures)
 
 
 def _csv_rows(lines: list[str], pictures: PictureNames) -> list[Row]:
@@ -77,7 +80,10 @@ def _records(lines: list[str]) -> dict[int, dict[str, Any]]:
         records = {number: _parsed(line, number) for number, line in enumerate(lines, 1) if line.strip()}
     else:
         if isinstance(whole, dict) and "file_name" not in whole:
-            whole = [{"file": name, "label": label} for name, label in whole.items()]
+            whole = [
+                {"file": name} | (label if isinstance(label, dict) else {"label": label})
+                for name, label in whole.items()
+            ]
         records = dict(enumerate(whole if isinstance(whole, list) else [whole], 1))
     return {number: record for number, record in records.items() if isinstance(record, dict)}
 

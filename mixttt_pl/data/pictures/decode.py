@@ -1,5 +1,6 @@
 """Turns an image file into the pixels that a viewer would show."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,49 +14,51 @@ from mixttt_pl.data.pictures.depth import PixelRange, deep_values, is_deep, stat
 from mixttt_pl.data.preprocessing import MAX_PIXELS, Preprocessing
 
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000"]
-UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+# For each EXIF orientation: whether to mirror the stored picture, and then its quarter turns anticlockwise.
+UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
+PNG_EXIF = re.compile(rb"eXIf|exif|XML:com.adobe.xmp")
 # Editors leave megabytes of history in one text chunk. Pillow's limit on all the text of a file, 64 MB, still holds.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 def decode(path: Path, size: int | Preprocessing | None, pixel_range: PixelRange | None = None) -> np.ndarray:
     """H x W x C uint8. Without a `size` it is RGB, at the size of the file."""
-    with _opened(path) as stored:
+    with opened(path) as stored:
         image = to_eight_bits(stored, pixel_range) if is_deep(stored) else stored
         stored.load()
-        if turn := _turn(stored):
-            image = image.transpose(UPRIGHT[turn])
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image if image.mode == "RGB" else image.convert("RGB")
+        if _orientation(stored) in UPRIGHT:
+            image = Image.fromarray(upright(np.asarray(image), stored))
         return np.asarray(image) if size is None else Preprocessing.of(size)(image)
+
+
+def shown_size(path: Path) -> tuple[int, int]:
+    """The height and width that `decode` gives without a size, from the file's header."""
+    with opened(path) as stored:
+        # Pillow turns a TIFF itself, and would decode a PNG to look for EXIF behind its pixels.
+        upright_already = stored.format == "TIFF" or (stored.format == "PNG" and not PNG_EXIF.search(path.read_bytes()))
+        return stored.size if not upright_already and _orientation(stored) in (5, 6, 7, 8) else stored.size[::-1]
 
 
 def header(path: Path) -> tuple[int, bool]:
     """A file's number of pages or frames, and whether it has more than 8 bits a channel. Nothing is decoded."""
-    with _opened(path) as stored:
+    with opened(path) as stored:
         deep = is_deep(stored)
         return getattr(stored, "n_frames", 1), deep
 
 
 def unscaled_values(path: Path) -> np.ndarray | None:
     """The H x W x C values in a file of more than 8 bits that states no range, and None for any other."""
-    with _opened(path) as stored:
+    with opened(path) as stored:
         if not is_deep(stored) or stated_range(stored):
             return None
         return np.nan_to_num(deep_values(stored)[..., :3])
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as stored:
             if stored.width * stored.height > MAX_PIXELS:
@@ -69,10 +72,15 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
         raise UnreadableImageError(f"{path}: {error}") from error
 
 
-def _turn(image: Image.Image) -> int | None:
-    """The EXIF orientation, if it asks for a turn. `ImageOps.exif_transpose` fails on any other tag that is faulty."""
+def upright(pixels: np.ndarray, stored: Image.Image) -> np.ndarray:
+    """The pixels of a loaded file, turned as its EXIF says."""
+    mirrored, turns = UPRIGHT.get(_orientation(stored), (False, 0))
+    return np.rot90(pixels[:, ::-1] if mirrored else pixels, turns)
+
+
+def _orientation(image: Image.Image) -> int:
+    """`ImageOps.exif_transpose` fails on any other tag that is faulty."""
     try:
-        orientation = int(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # Viewers show a picture whose EXIF is junk as it is stored.
-        return None
-    return orientation if orientation in UPRIGHT else None
+        return 1

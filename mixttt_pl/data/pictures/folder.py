@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,9 +16,9 @@ from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.labels.single import read_labels
 from mixttt_pl.data.options import black_and_white
-from mixttt_pl.data.pictures.decode import decode
+from mixttt_pl.data.pictures.decode import decode, shown_size
 from mixttt_pl.data.pictures.depth import FULL_RANGE, PixelRange
-from mixttt_pl.data.pictures.listing import FORMAT_NAMES, JPEG_2000, canonical, list_files, natural_order, suffix
+from mixttt_pl.data.pictures.listing import FORMAT_NAMES, canonical, list_files, natural_order
 from mixttt_pl.data.pictures.survey import check_range, spaced, survey
 from mixttt_pl.data.preprocessing import Preprocessing
 
@@ -57,6 +58,9 @@ class FolderImages(Images):
 
     def path(self, index: int) -> str:
         return str(self.root / self.files[index])
+
+    def size_of(self, index: int) -> tuple[int, int]:
+        return shown_size(self.root / self.files[index])
 
     def digest(self) -> str:
         if self._digest is None:
@@ -124,8 +128,10 @@ class FolderImages(Images):
         self.sorted_by_class = in_class_folders or is_sorted_by_class(self.labels[self.order])
         return self
 
-    def without_jpeg_2000(self) -> "FolderImages":
-        part = self._part([row for row, file in enumerate(self.files) if suffix(file) not in JPEG_2000])
+    def without(self, files: Collection[str]) -> "FolderImages":
+        part = self._part([row for row, file in enumerate(self.files) if file not in files])
+        if not len(part):
+            raise ValueError(f"{self.root} holds no pictures but {some(self.files)}, which are left out.")
         part._label_by_folders()
         return part
 
