@@ -4,10 +4,11 @@ import json
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import safetensors.torch
@@ -27,22 +28,29 @@ TRACED_BATCH, CHECKED_BATCHES = 2, (1, 3)
 # How far a file's logits may be from the model's, as a share of the largest. Runtimes sum in different orders.
 TOLERANCE = 1e-3
 NOTES = "mixttt.json"
+ONNX_WEIGHT_BYTES = 3 * 2**29
+"""The most that go into the .onnx file itself, which cannot exceed 2 GB."""
+log = logging.getLogger(__name__)
 
 
 def write_program(static: nn.Module, architecture: Architecture, path: Path) -> None:
-    """A .pt2 or .onnx file that maps any number of images in [0, 1] to logits. It notes its task and classes."""
+    """A .pt2 or .onnx file that maps any number of images in [0, 1] to logits. It notes its task and classes.
+
+    An .onnx file that is too large for its format gets its weights in a second file.
+    """
     write = _write_pt2 if path.suffix == ".pt2" else _write_onnx
     preprocessing = architecture.preprocessing.describe()
     notes = json.dumps({"task": architecture.task, "classes": architecture.classes, "preprocessing": preprocessing})
-    with replacing(path, overwrite=False) as scratch, torch.no_grad(), _quiet():
+    with _drafted(path) as draft, torch.no_grad(), _quiet():
         batch = torch.export.Dim("batch", min=1)
         example = _images(architecture, TRACED_BATCH)
         try:
             program = torch.export.export(static.eval(), (example,), dynamic_shapes=({0: batch},))
         except Exception as error:
             raise ValueError(_untraceable("torch.export", error)) from error
-        _drop_stack_traces(program)
-        _check(write(program, notes, scratch), static, architecture, path)
+        for node in _nodes(program):  # These hold the paths and source lines of the files that define the model.
+            node.meta.pop("stack_trace", None)
+        _check(write(program, notes, draft), static, architecture, path)
 
 
 def write_weights(network: Network, static: nn.Module, path: Path) -> None:
@@ -87,14 +95,45 @@ def _reloaded(network: Network, layout: Layout, stored: Mapping[str, Tensor]) ->
     return copy
 
 
-def _drop_stack_traces(program: torch.export.ExportedProgram) -> None:
-    """They hold the paths and source lines of the files that define the model."""
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            node.meta.pop("stack_trace", None)
+@contextmanager
+def _drafted(path: Path) -> Iterator[Path]:
+    """Yields `path` in a scratch folder. All files that are written there come out or none, and replace no other."""
+    with ExitStack() as undo:
+        with replacing(path, overwrite=False) as scratch, TemporaryDirectory(".partial", ".", scratch.parent) as folder:
+            yield Path(folder, path.name)
+            Path(folder, path.name).replace(scratch)
+            for data in list(Path(folder).iterdir()):
+                with replacing(beside := scratch.with_name(data.name), overwrite=False) as its_scratch:
+                    data.replace(its_scratch)
+                undo.callback(beside.unlink)
+                log.warning("The weights are too large for %s, and are in %s. Keep the two together.", path, beside)
+        undo.pop_all()
+
+
+def _nodes(program: torch.export.ExportedProgram) -> list[torch.fx.Node]:
+    modules = [module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
+    return [node for module in modules for node in module.graph.nodes]
+
+
+def _unpin_device(program: torch.export.ExportedProgram) -> None:
+    """Tracing notes the CPU wherever a model names a device. Such tensors go to the device of the images instead."""
+    aten, graph = torch.ops.aten, program.graph
+    (images,) = graph.find_nodes(op="placeholder", target=program.graph_signature.user_inputs[0])
+    for node in _nodes(program):
+        if node.target is aten._assert_tensor_metadata.default:
+            node.graph.erase_node(node)
+        elif node.graph is graph and any(isinstance(one, torch.device) for one in (*node.args, *node.kwargs.values())):
+            value = node.meta["val"]
+            with graph.inserting_before(node.next):
+                like = graph.call_function(aten.new_empty.default, (images, []), {"dtype": value.dtype})
+                moved = graph.call_function(aten.type_as.default, (node, like))
+            like.meta, moved.meta = node.meta | {"val": value.new_empty([])}, dict(node.meta)
+            node.replace_all_uses_with(moved)
+            moved.update_arg(0, node)
 
 
 def _write_pt2(program: torch.export.ExportedProgram, notes: str, path: Path) -> Callable[[Tensor], Tensor]:
+    _unpin_device(program)
     in_memory = BytesIO()  # torch's own writer aborts the process when a write fails.
     torch.export.save(program, in_memory, extra_files={NOTES: notes})
     path.write_bytes(in_memory.getbuffer())
@@ -104,7 +143,6 @@ def _write_pt2(program: torch.export.ExportedProgram, notes: str, path: Path) ->
 
 def _write_onnx(program: torch.export.ExportedProgram, notes: str, path: Path) -> Callable[[Tensor], Tensor]:
     try:
-        import onnx
         import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError as error:
@@ -117,7 +155,8 @@ def _write_onnx(program: torch.export.ExportedProgram, notes: str, path: Path) -
     for node in converted.model.graph.all_nodes():  # The conversion traces again, and notes its own stack traces.
         node.metadata_props.clear()
     converted.model.metadata_props[NOTES] = notes
-    onnx.save(converted.model_proto, path, format="protobuf")
+    weights = converted.model.graph.initializers.values()
+    converted.save(path, external_data=sum(weight.const_value.nbytes for weight in weights) > ONNX_WEIGHT_BYTES)
     try:
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no class.

@@ -133,7 +133,7 @@ def test_sync_batch_norm_never_asks_the_other_devices(monkeypatch):
 
 def with_subset(rotation):
     model = load(rotation)
-    model.architecture = replace(model.architecture, classes=["blue", "red"], outputs=3, subset=[0, 2])
+    model.set_architecture(replace(model.architecture, classes=["blue", "red"], outputs=3, subset=[0, 2]))
     return model
 
 

@@ -5,8 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnxruntime
 import pytest
 import torch
+from helpers import mixttt
 from safetensors.torch import load_file
 from torch import nn
 from torch.testing import assert_close
@@ -115,3 +117,60 @@ def test_a_full_disk_is_an_error_and_leaves_no_file(rotation):
     )
     assert ended.returncode == 1 and "Cannot write out/static.pt2" in ended.stderr
     assert not list(Path("out").iterdir())
+
+
+class Ramp(nn.Module):
+    """It names a device, as position encodings and attention masks do."""
+
+    def forward(self, images):
+        ramp = torch.arange(images.shape[3], device=images.device) + torch.tensor([1.0]).to(images.device)
+        return images.double().float() * ramp
+
+
+def test_a_program_follows_its_images_to_another_device(network):
+    model, images = nn.Sequential(Ramp(), network), torch.rand(5, 3, 8, 12)
+    write_program(model, network.architecture, Path("static.pt2"))
+    program = torch.export.load("static.pt2").module()
+    assert_close(program(images), model(images))
+    assert program.to("meta")(images.to("meta")).is_meta
+
+
+@pytest.mark.slow
+def test_large_onnx_weights_go_into_a_second_file_that_replaces_none(network, monkeypatch, caplog):
+    monkeypatch.setattr("mixttt_pl.models.export.ONNX_WEIGHT_BYTES", 0)
+    model, images = nn.Sequential(network, nn.Linear(3, 4000)), torch.rand(2, 3, 8, 12)
+    Path("out").mkdir()
+    for taken in (Path("out/big.onnx"), Path("out/big.onnx.data")):
+        taken.write_text("another's")
+        with pytest.raises(ValueError, match="exists already"):
+            write_program(model, network.architecture, Path("out/big.onnx"))
+        assert list(Path("out").iterdir()) == [taken] and taken.read_text() == "another's"
+        taken.unlink()
+    write_program(model, network.architecture, Path("out/big.onnx"))
+    assert "Keep the two together" in caplog.text and Path("out/big.onnx.data").stat().st_size >= 64000
+    session = onnxruntime.InferenceSession(Path("out").rename("moved") / "big.onnx")
+    assert_close(torch.tensor(session.run(None, {"images": images.numpy()})[0]), model(images))
+
+
+@pytest.mark.parametrize("suffix", ["pt2", "safetensors", pytest.param("onnx", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("kind", "outputs", "task"), [("Segmenter", 1, None), ("Net", 3, "multilabel")])
+def test_other_tasks_go_out_in_the_models_own_shape(mine, kind, outputs, task, suffix):
+    torch.save(getattr(mine, kind)(4, outputs).state_dict(), "weights.pth")
+    spec = {"class_path": f"my_nets.{kind}", "width": 4, "outputs": outputs}
+    adapter = mixttt_pl.adapt(open_model("weights.pth", ModelOptions(image_size=8, task=task), spec).network, "tent")
+    images, out = torch.rand(16, 3, 8, 8), Path(f"static.{suffix}")
+    adapter(images)
+    adapter.save("adapted.ckpt")
+    mixttt("export", "adapted.ckpt", f"--module=my_nets.{kind}", "--out", out)
+    if suffix == "pt2":
+        files = {"mixttt.json": ""}
+        logits, notes = torch.export.load(out, extra_files=files).module()(images), json.loads(files["mixttt.json"])
+    elif suffix == "onnx":
+        session = onnxruntime.InferenceSession(out)
+        logits = torch.tensor(session.run(None, {"images": images.numpy()})[0])
+        notes = json.loads(session.get_modelmeta().custom_metadata_map["mixttt.json"])
+    else:
+        network = open_model(out, ModelOptions(image_size=8), spec).network
+        logits, notes = network(images), network.architecture.describe()
+    assert notes["task"] == (task or "segmentation") and logits.shape == ((16, 3) if task else (16, 1, 6, 6))
+    assert_close(logits, adapter.export()(images))

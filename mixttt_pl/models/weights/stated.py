@@ -79,7 +79,7 @@ class Stated:
         return {name: value for name, value in named.items() if value is not None} | dict(further)
 
     def options(self) -> ModelOptions:
-        """The preprocessing."""
+        """The preprocessing, and the task that an export of ours notes."""
         size = self._image_size()
         share = next((value for value in self._values("crop_pct") if isinstance(value, int | float)), None)
         for resized in self._values("val_resize_size"):  # torchvision's training script.
@@ -88,6 +88,7 @@ class Stated:
         modes = [TIMM_CROP_MODES.get(str(value)) for value in self._values("crop_mode")]
         return ModelOptions(
             image_size=size,
+            task="multilabel" if self._all[0].get("task") == "multilabel" else None,
             mean=mean,
             std=std,
             resize=next(filter(None, modes), "shorter" if share and not self._timm_args else None),
