@@ -20,6 +20,7 @@ from mixttt_pl.methods.settings import changed, setting
 
 BLIND_TRIALS = 5
 """Optuna's proposals rest on the earlier errors only after so many."""
+ATTEMPTS = 200
 Sample = tuple[Tensor, Tensor, Tensor]
 """One shift's images, their indices and their labels."""
 
@@ -78,33 +79,47 @@ def run_trials(
     of trials is known, the first proposals cover each range evenly, since a few random ones may all fall together.
     """
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=BLIND_TRIALS, seed=seed))
-    for values in _spread(space, min(count - 1, BLIND_TRIALS) if count else 0, seed):
-        study.enqueue_trial(values)
+    spread, done = list(_spread(space, min(count - 1, BLIND_TRIALS) if count else 0, seed)), list(earlier)
     deadline = time.monotonic() + seconds - sum(trial.seconds for trial in earlier)
-    errors = {_key(trial.settings): trial.error for trial in earlier}
-    # Optuna takes only single values as choices, so it chooses among their numbers.
-    choices = {name: kind.choices for name, kind in space.items() if isinstance(kind, CategoricalDistribution)}
-    numbered = space | {name: CategoricalDistribution(range(len(values))) for name, values in choices.items()}
-    settings, proposal = {name: setting(method, name) for name in space}, None
-    repeats = 0
-    while repeats < 200 + len(earlier):  # A small grid runs out before the time does.
-        key = _key(settings)
-        repeats = repeats + 1 if key in errors else 0
-        if key not in errors:
-            started = time.monotonic()
-            error = _error(make_loop(changed(method, settings)), samples, batch_size, deadline)
-            if error is None:
-                return
-            errors[key] = error
-            yield Trial(settings, error, time.monotonic() - started)
-        if proposal is not None:
-            study.tell(proposal, errors[key])
-        proposal = study.ask(numbered)
+    as_given = {name: setting(method, name) for name in space}
+    while settings := _proposal(space, done, spread[len(done) - 1 :], seed) if done else as_given:
+        started = time.monotonic()
+        error = _error(make_loop(changed(method, settings)), samples, batch_size, deadline)
+        if error is None:
+            return
+        done.append(Trial(settings, error, time.monotonic() - started))
+        yield done[-1]
+
+
+def _proposal(
+    space: dict[str, BaseDistribution], done: list[Trial], first: list[dict[str, float]], seed: int
+) -> dict[str, Any] | None:
+    """Settings not yet tried, or None once a small grid runs out. A resumed search gets those of an unbroken one."""
+    # Optuna takes only single values as choices, so it chooses among their keys.
+    choices = {
+        name: {_key(value): value for value in kind.choices}
+        for name, kind in space.items()
+        if isinstance(kind, CategoricalDistribution)
+    }
+    keyed = space | {name: CategoricalDistribution(list(values)) for name, values in choices.items()}
+    sampler = optuna.samplers.TPESampler(n_startup_trials=BLIND_TRIALS, seed=(1000 * seed + len(done)) % 2**32)
+    study, errors = optuna.create_study(sampler=sampler), {_key(trial.settings): trial.error for trial in done}
+    for trial in done:
+        values = {name: _key(value) if name in choices else value for name, value in trial.settings.items()}
+        with suppress(ValueError):  # The method as given may lie outside the space.
+            study.add_trial(optuna.create_trial(params=values, distributions=keyed, value=trial.error))
+    for values in first:
+        study.enqueue_trial(values)
+    for _ in range(ATTEMPTS):
+        proposal = study.ask(keyed)
         settings = {
             name: choices[name][value] if name in choices else _rounded(value, space[name])
             for name, value in proposal.params.items()
         }
+        if _key(settings) not in errors:
+            return settings
+        study.tell(proposal, errors[_key(settings)])
+    return None
 
 
 def _spread(space: dict[str, BaseDistribution], count: int, seed: int) -> Iterator[dict[str, float]]:
@@ -127,7 +142,7 @@ def _is_count(method: Method, name: str) -> bool:
     return False
 
 
-def _key(settings: dict[str, Any]) -> str:
+def _key(settings: Any) -> str:
     """Equal for equal settings, whether they are lists or tuples, and 1 or 1.0."""
     return str(json.loads(json.dumps(settings, sort_keys=True, default=str), parse_int=float))
 
