@@ -137,3 +137,21 @@ def test_16_bit_transparency_becomes_white(expected):
 def test_a_deep_tiff_is_turned_once():
     turned = tiff(np.rot90(TWELVE), photometric="rgb", extratags=[(0x0112, "H", 1, 6)])
     np.testing.assert_array_equal(decode(turned, None, (0, 4095)), PIXELS)
+
+
+def test_deep_colour_in_separate_planes():
+    planes = tiff(TWELVE.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
+    np.testing.assert_array_equal(decode(planes, None, (0, 4095)), PIXELS)
+
+
+def test_lzw_which_tifffile_cannot_unpack_alone():
+    Image.fromarray(TWELVE[..., 0]).save("a.tif", compression="tiff_lzw")
+    np.testing.assert_array_equal(decode(Path("a.tif"), None, (0, 4095)), GREY)
+
+
+def test_pillows_settings_stay_as_they_are():
+    IMAGE.save("a.png")
+    decode(Path("a.png"), None)
+    assert PngImagePlugin.MAX_TEXT_CHUNK == 2**20
+    with pytest.raises(Image.UnidentifiedImageError):
+        Image.open(tiff(TWELVE[..., 0], photometric="miniswhite", byteorder=">"))

@@ -3,29 +3,34 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 
 from mixttt_pl.data.images import UnreadableImageError
-from mixttt_pl.data.pictures.depth import PixelRange, deep_values, is_deep, stated_range, to_eight_bits
+from mixttt_pl.data.pictures.depth import (
+    PixelRange,
+    deep_values,
+    is_deep,
+    open_inverted_tiff,
+    stated_range,
+    to_eight_bits,
+)
 from mixttt_pl.data.preprocessing import MAX_PIXELS, Preprocessing
 
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000"]
 # For each EXIF orientation: whether to mirror the stored picture, and then its quarter turns anticlockwise.
 UPRIGHT = {2: (True, 0), 3: (False, 2), 4: (True, 2), 5: (True, 1), 6: (False, 3), 7: (True, 3), 8: (False, 1)}
 PNG_EXIF = re.compile(rb"eXIf|exif|XML:com.adobe.xmp")
-# Editors leave megabytes of history in one text chunk. Pillow's limit on all the text of a file, 64 MB, still holds.
-PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 def decode(path: Path, size: int | Preprocessing | None, pixel_range: PixelRange | None = None) -> np.ndarray:
     """H x W x C uint8. Without a `size` it is RGB, at the size of the file."""
     with opened(path) as stored:
         image = to_eight_bits(stored, pixel_range) if is_deep(stored) else stored
-        stored.load()
+        image.load()
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         image = image if image.mode == "RGB" else image.convert("RGB")
@@ -59,21 +64,32 @@ def unscaled_values(path: Path) -> np.ndarray | None:
 
 @contextmanager
 def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """Any error within it becomes an `UnreadableImageError` that names the file."""
+    # Editors leave megabytes of history in one text chunk. Pillow's limit on all of a file's text, 64 MB, still holds.
+    limit, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as stored:
+        with warnings.catch_warnings(action="ignore"), _open(path) as stored:
             if stored.width * stored.height > MAX_PIXELS:
                 raise ValueError(f"{stored.width} x {stored.height} is over the limit of {MAX_PIXELS:,} pixels")
             yield stored
-    except Image.UnidentifiedImageError as error:
-        raise UnreadableImageError(f"{path}: not an image in a supported format") from error
     except MemoryError:
         raise
     except Exception as error:  # Each of Pillow's decoders has errors of its own for a damaged file.
         raise UnreadableImageError(f"{path}: {error}") from error
+    finally:
+        PngImagePlugin.MAX_TEXT_CHUNK = limit
+
+
+def _open(path: Path) -> ImageFile.ImageFile:
+    with suppress(Image.UnidentifiedImageError):
+        return Image.open(path, formats=FORMATS)
+    with suppress(Exception):
+        return open_inverted_tiff(path)
+    raise ValueError("not an image in a supported format")
 
 
 def upright(pixels: np.ndarray, stored: Image.Image) -> np.ndarray:
-    """The pixels of a loaded file, turned as its EXIF says."""
+    """Turned as the file's EXIF says. Pillow turns a TIFF that it loads, and then forgets the orientation."""
     mirrored, turns = UPRIGHT.get(_orientation(stored), (False, 0))
     return np.rot90(pixels[:, ::-1] if mirrored else pixels, turns)
 

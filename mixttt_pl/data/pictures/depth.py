@@ -1,14 +1,18 @@
 """Files with more than 8 bits a channel, as cameras and instruments write them."""
 
 import sys
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageFile
-from PIL.TiffImagePlugin import BITSPERSAMPLE, MM, OPEN_INFO, PHOTOMETRIC_INTERPRETATION
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION, TiffImageFile
 
 PixelRange = tuple[float, float]
 FULL_RANGE = (0.0, 65535.0)
-MIN_IS_WHITE = 0
+MIN_IS_WHITE, MIN_IS_BLACK = 0, 1
 # Pillow keeps the high byte of 16-bit colour. Told the other byte order, it gives the low one.
 OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 LOW_BYTES = {
@@ -17,17 +21,35 @@ LOW_BYTES = {
     for order, other in OTHER_ORDER.items()
 }
 GREY_AND_ALPHA = "LA;16B"
-# Pillow knows 16-bit min-is-white TIFF only in the little-endian order.
-OPEN_INFO.setdefault((MM, MIN_IS_WHITE, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
 
 def is_deep(image: ImageFile.ImageFile) -> bool:
     """Ask before the image is loaded."""
-    return image.mode.startswith(("I", "F")) or _raw_mode(image) in (*LOW_BYTES, GREY_AND_ALPHA)
+    tags = getattr(image, "tag_v2", {})
+    in_planes = image.mode.startswith("RGB") and tags.get(PLANAR_CONFIGURATION) == 2 and 16 in tags[BITSPERSAMPLE]
+    return image.mode.startswith(("I", "F")) or in_planes or _raw_mode(image) in (*LOW_BYTES, GREY_AND_ALPHA)
+
+
+def open_inverted_tiff(path: Path) -> ImageFile.ImageFile:
+    """Pillow does not open a big-endian 16-bit TIFF in which 0 is white, so it is given a copy in which 0 is black."""
+    with tifffile.TiffFile(copy := BytesIO(path.read_bytes())) as tiff:
+        page = tiff.pages.first
+        if page.photometric != MIN_IS_WHITE or page.dtype != np.uint16:
+            raise Image.UnidentifiedImageError
+        page.tags[PHOTOMETRIC_INTERPRETATION].overwrite(MIN_IS_BLACK)
+    copy.seek(0)
+    image = TiffImageFile(copy, str(path))
+    image.tag_v2[PHOTOMETRIC_INTERPRETATION] = MIN_IS_WHITE
+    return image
 
 
 def deep_values(image: ImageFile.ImageFile) -> np.ndarray:
     """H x W x C values as the file holds them: grey, RGB or RGBA."""
+    if image.format == "TIFF":
+        # Without imagecodecs, tifffile cannot unpack LZW, 12 bits or predicted floats. Pillow can.
+        with suppress(ValueError, ImportError, NotImplementedError), tifffile.TiffFile(image.filename) as tiff:
+            values = np.dstack(tuple(tiff.pages.first.asarray(squeeze=False)[:, 0]))
+            return values[..., : len(image.getbands())].astype(np.promote_types(values.dtype, np.uint16))
     raw_mode = _raw_mode(image)
     if raw_mode == GREY_AND_ALPHA:
         return _read_as(image, "RGBA").view(">u2")[..., [0, 0, 0, 1]]
