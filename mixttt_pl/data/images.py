@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from mixttt_pl.common.tensors import as_bytes
+
 UNLABELLED = -1
 log = logging.getLogger(__name__)
 
@@ -100,21 +102,13 @@ class Selection(Images):
         return hashlib.sha256(self.images.digest().encode() + self.indices.tobytes()).hexdigest()
 
 
-class Relabelled(Images):
-    """Another set's images under other labels."""
+class Relabelled(Selection):
+    """All of another set's images, under other labels."""
 
     def __init__(self, images: Images, labels: np.ndarray, classes: list[str]) -> None:
-        self.images, self.labels, self.classes = images, labels, classes
+        super().__init__(images, np.arange(len(images)))
+        self.labels, self.classes = labels, classes
         self.sorted_by_class, self.order, self.unmatched = images.sorted_by_class, images.order, images.unmatched
-
-    def read(self, index: int) -> np.ndarray:
-        return self.images.read(index)
-
-    def path(self, index: int) -> str:
-        return self.images.path(index)
-
-    def size_of(self, index: int) -> tuple[int, int]:
-        return self.images.size_of(index)
 
     def digest(self) -> str:
         return self.images.digest()
@@ -138,6 +132,11 @@ class Truth(ABC):
 
 def shuffled(images: Images, seed: int = 0) -> Images:
     return Selection(images, np.random.default_rng(seed).permutation(len(images)))
+
+
+def rounded_to_bytes(pixels: np.ndarray) -> np.ndarray:
+    """Pixels in [0, 1] as uint8."""
+    return as_bytes(torch.tensor(np.ascontiguousarray(pixels))).numpy()
 
 
 def readable(images: Images, warn: bool = True) -> tuple[Images, list[str]]:

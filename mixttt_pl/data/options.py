@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from mixttt_pl.common.checks import check_range
 
@@ -153,23 +153,3 @@ class ShiftOptions(DataOptions):
     def one_stream(self) -> bool:
         """Whether all shifts follow or mingle with one another without a reset."""
         return self.stream in ("continual", "gradual", "mixed")
-
-    def describe_stream(self) -> dict[str, Any]:
-        """The settings that lay the stream out. Those at their defaults are left out, but for `stream`."""
-        optional = ("class_order", "repeat", "shuffle", "majority", "long_tail")
-        names = [name for name in optional if getattr(self, name) != getattr(ShiftOptions, name)]
-        names += [setting for order, setting in ORDER_SETTINGS.items() if order == self.class_order]
-        return {name: getattr(self, name) for name in ("stream", *names)}
-
-    @property
-    def stream_name(self) -> str:
-        """Such as "continual, sorted by class, 10 times"."""
-        orders = {
-            "stored": "as stored",
-            "shuffled": "shuffled",
-            "sorted": "sorted by class",
-            "runs": f"runs of {self.run_length}",
-            "dirichlet": f"Dirichlet {self.concentration:g}",
-        }
-        parts = [self.stream, orders.get(self.class_order or ""), f"{self.repeat} times" if self.repeat > 1 else None]
-        return ", ".join(part for part in parts if part)

@@ -1,10 +1,88 @@
-"""The order in which classes arrive. Labels decide it, and reach the method in no other way."""
+"""Which of a set's images a shift uses, and in what order. Labels decide it, and reach the method in no other way."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
 
-from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.options import ShiftOptions
+
+RANDOM_SAMPLES = 2000
+# Data is sorted by class where the class explains this share of the variance in position that it could explain.
+SORTED_FROM = 0.75
+
+
+def chosen_indices(images: Images, options: ShiftOptions, seed: int) -> np.ndarray:
+    """Indices into `images`, in file order unless that is sorted by class."""
+    rng, as_stored = np.random.default_rng(seed), options.class_order == "stored"
+    indices = np.arange(len(images)) if images.order is None else images.order
+    if images.sorted_by_class and not as_stored:
+        indices = rng.permutation(len(images))
+    elif options.limit and not (as_stored or options.legacy_order or options.is_imbalanced):
+        return indices[_representative(images.labels[indices], options.limit, rng)]
+    if options.is_imbalanced:
+        return indices[_imbalanced(images.labels[indices], options, np.random.default_rng(seed))]
+    return indices[: options.limit]
+
+
+def is_sorted_by_class(labels: np.ndarray) -> bool:
+    """Whether one class follows another, in any order of classes, but for a few strays."""
+    labels = labels[labels != UNLABELLED]
+    if not len(labels):
+        return False
+    counts, changes = np.unique(labels, return_counts=True)[1], np.count_nonzero(np.diff(labels))
+    in_runs = changes < (len(labels) - (counts**2).sum() / len(labels)) / 2  # Half the changes of a random order.
+    return bool(changes == len(counts) - 1 or (in_runs and _spread(labels) >= SORTED_FROM * _spread(np.sort(labels))))
+
+
+def _spread(labels: np.ndarray) -> float:
+    """The between-class sum of squares of the positions."""
+    counts = np.bincount(labels)
+    offsets = np.bincount(labels, np.arange(len(labels)) - (len(labels) - 1) / 2)
+    return float((offsets**2 / counts.clip(1)).sum())
+
+
+def comes_by_class(labels: Sequence[int] | np.ndarray) -> bool:
+    """Whether a loader gives one class after another: once, or again for each of several joined data sets."""
+    labels = np.asarray(labels, np.int64)
+    if not len(labels) or labels.min() < 0:
+        return False
+    counts, changes = np.unique(labels, return_counts=True)[1], np.diff(labels)
+    at_random = len(labels) - (counts**2).sum() / len(labels)
+    rising = np.count_nonzero(changes > 0) >= 2 * np.count_nonzero(changes < 0) or len(counts) == 2
+    return is_sorted_by_class(labels) or bool(rising and np.count_nonzero(changes) < at_random / 5)
+
+
+def _representative(labels: np.ndarray, count: int, rng: Generator) -> np.ndarray:
+    """The first `count` rows, or as many from all over where no random sample has so skewed a label distribution."""
+    if count >= len(labels):
+        return np.arange(len(labels))
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    samples = np.random.default_rng(0).multivariate_hypergeometric(sizes, count, RANDOM_SAMPLES)
+    first, expected = np.bincount(classes[:count], minlength=len(sizes)), sizes * count / len(labels)
+    if abs(first - expected).sum() <= abs(samples - expected).sum(1).max():
+        return np.arange(count)
+    return np.sort(rng.choice(len(labels), count, replace=False))
+
+
+def _imbalanced(labels: np.ndarray, options: ShiftOptions, rng: Generator) -> np.ndarray:
+    """As many rows, in their order, as give the label distribution that the options ask for. None is repeated."""
+    classes, sizes = np.unique(labels, return_counts=True)
+    if UNLABELLED in classes or len(classes) < 2:
+        raise ValueError("--data.majority and --data.long_tail need a label for every image, and two classes.")
+    commonest_first = np.lexsort((rng.random(len(sizes)), -sizes))
+    classes, sizes = classes[commonest_first], sizes[commonest_first]
+    if options.majority is not None:
+        shares = np.append(options.majority, (1 - options.majority) * sizes[1:] / sizes[1:].sum())
+    else:
+        assert options.long_tail is not None
+        shares = options.long_tail ** np.arange(len(sizes), dtype=float)
+        shares /= shares.sum()
+    total = min(round(1 / (shares / sizes).max()), options.limit or len(labels))
+    counts = np.diff((total * shares.cumsum()).round().astype(int), prepend=0)
+    rows = [rng.permutation(np.flatnonzero(labels == one))[:count] for one, count in zip(classes, counts, strict=True)]
+    return np.sort(np.concatenate(rows))
 
 
 def arrival_order(labels: np.ndarray, options: ShiftOptions, rng: Generator) -> np.ndarray:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mixttt_pl.data.images import rounded_to_bytes
+
 PROBE_SIZE = (96, 64)
 
 
@@ -23,7 +25,7 @@ class Processor:
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """H x W x C uint8, RGB or grey: what the processor normalises."""
-        pixels = ((self._values(image) * self.std + self.mean) * 255).round().clip(0, 255).astype(np.uint8)
+        pixels = rounded_to_bytes(self._values(image) * self.std + self.mean)
         return pixels[..., ::-1] if self.bgr else pixels
 
     def settings(self) -> str:

@@ -1,7 +1,6 @@
 """Finds the shifted images that the --data options name."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -18,13 +17,12 @@ from mixttt_pl.data.corruptions.apply import Corrupted
 from mixttt_pl.data.corruptions.generated import is_generated
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST, checked
 from mixttt_pl.data.images import UNLABELLED, Images
-from mixttt_pl.data.labels.mask_names import mask_files
+from mixttt_pl.data.labels.mask_names import masks_among
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.folder_c import check_whole, whole_count
-from mixttt_pl.data.pictures.layout import corruptions_in, domains_in
+from mixttt_pl.data.pictures.layout import corruptions_in, domains_in, training_splits
 from mixttt_pl.data.pictures.listing import JPEG_2000, canonical, suffix
-from mixttt_pl.data.pictures.splits import training_splits
 from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.data.visits import Found, Shift, schedule
 
@@ -107,15 +105,6 @@ def _folder_shifts(
             return images.labelled_by(Path(options.labels).expanduser(), classes, keep_unlabelled=not labelled)
         return _labelled_by_folders(images, classes, labelled)
 
-    def listed(folder: Path) -> FolderImages:
-        images = FolderImages(folder, size, options.pixel_range, thorough=True)
-        if options.masks is not None:
-            images = _without_masks(images, options)
-        return images.without({f for f in images.files if suffix(f) in JPEG_2000}) if options.legacy_order else images
-
-    def ordered(images: FolderImages) -> FolderImages:
-        return images if options.legacy_order else images.in_file_order()
-
     def stored(name: str, severity: int) -> Found:
         folder = root / name / str(severity)
         if not folder.is_dir():
@@ -123,24 +112,36 @@ def _folder_shifts(
                 f"{folder} does not exist. Choose with --data.shifts and --data.severity from those in {root}."
             )
         check_whole(folder, count)
-        return ordered(with_labels(listed(folder))), _origin(root)
+        return with_labels(_listed(folder, options, size)).in_file_order(legacy), _origin(root)
 
+    legacy = options.legacy_order
     if corruptions := corruptions_in(root, classes):
         count = whole_count(root)
         return _corruptions(options, [name for name in corruptions if name in TEST] or corruptions, seed, stored)
     check_whole(root, whole_count(root.resolve().parent.parent))  # It may be one severity of a generated folder.
-    images = listed(root)
+    images, by_default = _listed(root, options, size), not (options.shift_names or legacy)
     names = domains_in(images, classes, options.shift_names, by_folders=labelled and options.labels is None)
     if not names:
-        folder = None if options.shift_names or options.legacy_order else canonical(root.resolve().name)
-        return [replace(shift, folder=folder) for shift in shifts_of(ordered(with_labels(images)), options, seed)]
-    if not (options.shift_names or options.legacy_order) and (training := training_splits(names)):
+        shifts = shifts_of(with_labels(images).in_file_order(legacy), options, seed)
+        return [replace(shift, folder=canonical(root.resolve().name)) for shift in shifts] if by_default else shifts
+    if by_default and (training := training_splits(names)):
         log.warning("Leaving out the training split %s of %s. --data.shifts can name it.", some(training), root)
         names = [name for name in names if name not in training]
     if options.labels is None:
-        return domain_shifts({name: ordered(with_labels(images.below(name))) for name in names}, options, seed)
-    images = with_labels(images)
-    return domain_shifts({name: ordered(images.below(name)) for name in names}, options, seed)
+        domains = [with_labels(images.below(name)) for name in names]
+    else:
+        domains = list(map(with_labels(images).below, names))
+    return domain_shifts(
+        {name: part.in_file_order(legacy) for name, part in zip(names, domains, strict=True)}, options, seed
+    )
+
+
+def _listed(folder: Path, options: ShiftOptions, size: int | Preprocessing) -> FolderImages:
+    images = FolderImages(folder, size, options.pixel_range, thorough=True)
+    if masks := masks_among(folder, images.files, options):
+        log.warning("%d files in %s are masks, and are not taken for pictures: %s.", len(masks), folder, some(masks))
+    unread = [file for file in images.files if options.legacy_order and suffix(file) in JPEG_2000]
+    return images.without({*masks, *unread})
 
 
 def _labelled_by_folders(images: FolderImages, classes: list[str], labelled: bool) -> FolderImages:
@@ -152,15 +153,3 @@ def _labelled_by_folders(images: FolderImages, classes: list[str], labelled: boo
     else:
         images.labels = np.full(len(images), UNLABELLED)
     return images
-
-
-def _without_masks(images: FolderImages, options: ShiftOptions) -> FolderImages:
-    assert options.masks is not None
-    root, folder = images.root.resolve(), Path(options.masks).expanduser().resolve()
-    masks = {os.path.realpath(folder / file) for file in mask_files(options)}
-    inside = [file for file in images.files if os.path.realpath(root / file) in masks]
-    if inside:
-        log.warning(
-            "%d files in %s are masks, and are not taken for pictures: %s.", len(inside), images.root, some(inside)
-        )
-    return images.without(set(inside))

@@ -15,8 +15,8 @@ from mixttt_pl.data.holdout import SplitError, last_rows, record_split, recorded
 from mixttt_pl.data.images import Images, Selection, readable, shuffled
 from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.pictures.folder import FolderImages
+from mixttt_pl.data.pictures.layout import training_folder
 from mixttt_pl.data.pictures.listing import canonical, list_files
-from mixttt_pl.data.pictures.splits import training_folder
 from mixttt_pl.data.preprocessing import Preprocessing
 
 

@@ -8,11 +8,10 @@ from functools import cache
 
 import numpy as np
 
-from mixttt_pl.data.choice import chosen_indices
 from mixttt_pl.data.corruptions.names import SEVERITIES
 from mixttt_pl.data.images import Images, Truth
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.data.order import arrival_order
+from mixttt_pl.data.order import arrival_order, chosen_indices
 
 # A shift's images, and whether their corruption is "official" or "generated".
 Found = tuple[Images, str | None]

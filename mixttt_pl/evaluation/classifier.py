@@ -18,7 +18,6 @@ from mixttt_pl.data.loaders.batches import (
     Normalisation,
     are_pixels,
     class_names,
-    comes_by_class,
     find_normalisation,
     first_images,
     fixed_draws,
@@ -26,6 +25,7 @@ from mixttt_pl.data.loaders.batches import (
     split_batch,
 )
 from mixttt_pl.data.loaders.gathering import labelled_source
+from mixttt_pl.data.order import comes_by_class
 from mixttt_pl.evaluation.feeding import shuffled_rows, takes_bytes
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method

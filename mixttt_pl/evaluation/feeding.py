@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import RandomSampler
 
-from mixttt_pl.data.loaders.batches import Batch, comes_by_class, fixed_draws, is_indexed, over
+from mixttt_pl.data.loaders.batches import Batch, fixed_draws, is_indexed, over
+from mixttt_pl.data.order import comes_by_class
 from mixttt_pl.models.copying import eager_copy, is_scripted
 
 LOOKED_AT = 128

@@ -13,7 +13,7 @@ from mixttt_pl.data.images import Selection, readable
 from mixttt_pl.data.loaders.batches import class_names
 from mixttt_pl.data.loaders.gathering import labelled_source
 from mixttt_pl.data.pictures.folder import FolderImages
-from mixttt_pl.data.pictures.splits import training_folder
+from mixttt_pl.data.pictures.layout import training_folder
 from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.source.check.check import Subject, check_model

@@ -117,13 +117,6 @@ def test_stored_keeps_even_class_sorted_data_as_it_is():
     ]
 
 
-def test_a_description_leaves_out_what_is_not_set():
-    assert ShiftOptions().describe_stream() == {"stream": "separate"}
-    options = ShiftOptions(stream="continual", class_order="runs", repeat=3)
-    assert options.describe_stream() == {"stream": "continual", "class_order": "runs", "repeat": 3, "run_length": 32}
-    assert options.stream_name == "continual, runs of 32, 3 times"
-
-
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

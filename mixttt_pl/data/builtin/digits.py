@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from mixttt_pl.data.corruptions.filters import to_bytes
 from mixttt_pl.data.images import ArrayImages, Images
 
 SIZE = 16
@@ -15,6 +16,6 @@ def digits(train: bool) -> Images:
     stored = load_digits()
     order = np.random.default_rng(0).permutation(len(stored.target))
     rows = order[:-TEST_COUNT] if train else order[-TEST_COUNT:]
-    small = (stored.images[rows] * 255 / 16).astype(np.uint8)
+    small = to_bytes(stored.images[rows] / 16)
     pixels = [Image.fromarray(image).resize((SIZE, SIZE), Image.Resampling.BICUBIC).convert("RGB") for image in small]
     return ArrayImages(np.array(pixels), stored.target[rows], [str(digit) for digit in range(10)])

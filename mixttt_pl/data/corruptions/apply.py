@@ -3,15 +3,13 @@
 import hashlib
 
 import numpy as np
-import torch
 from PIL import Image
 
-from mixttt_pl.common.tensors import as_bytes
 from mixttt_pl.data.corruptions import blur, digital, noise, spatter, weather
 from mixttt_pl.data.corruptions.filters import to_bytes
 from mixttt_pl.data.corruptions.names import ALL
 from mixttt_pl.data.corruptions.parameters import LARGE, LARGEST_SMALL_SIDE, SMALL
-from mixttt_pl.data.images import Images, Relabelled
+from mixttt_pl.data.images import Images, Relabelled, rounded_to_bytes
 
 FUNCTIONS = {
     name: getattr(module, name)
@@ -43,7 +41,7 @@ class Corrupted(Relabelled):
         self.key = (name, severity, seed)
 
     def read(self, index: int) -> np.ndarray:
-        return corrupt(as_bytes(torch.tensor(self.images.read(index))).numpy(), *self.key, index)
+        return corrupt(rounded_to_bytes(self.images.read(index)), *self.key, index)
 
     def digest(self) -> str:
         return hashlib.sha256(f"{self.images.digest()}{self.key}".encode()).hexdigest()

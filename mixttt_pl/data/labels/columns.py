@@ -15,6 +15,7 @@ from mixttt_pl.data.labels.table import Row, read_rows
 PICTURE_HEADING = re.compile(r"(file|image|img|picture|photo)s?(file|filename|name|path|id)?|path|name|id")
 LABEL_HEADING = re.compile(r"(true)?(label|class|category|target)(s|es)?(name|id|idx|index)?|y|groundtruth")
 ROW_NUMBER_HEADINGS = ("", "unnamed0", "index")
+PREFIX = re.compile(r"(label|class|category|target|is)[_ ]", re.IGNORECASE)
 WORDS = {"": 0, "false": 0, "true": 1, "no": 0, "yes": 1}
 UNKNOWN = re.compile(r"-1([.,]0+)?|nan?|n/a|null|none|", re.IGNORECASE)
 
@@ -89,6 +90,11 @@ def _split_header(rows: list[Row], pictures: PictureNames, known: ClassNames) ->
 
 def heading(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
+
+
+def class_of_heading(cell: str, known: ClassNames) -> str:
+    """Such as cat for is_cat."""
+    return cell if known.meant(cell) else PREFIX.sub("", cell, count=1)
 
 
 def _is_heading(cell: str) -> bool:

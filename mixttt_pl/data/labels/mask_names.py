@@ -36,6 +36,14 @@ def mask_files(options: ShiftOptions) -> list[str]:
     return chosen
 
 
+def masks_among(root: Path, files: list[str], options: ShiftOptions) -> list[str]:
+    """Those of the files below `root` that --data.masks holds."""
+    if options.masks is None:
+        return []
+    masks = {os.path.realpath(Path(options.masks).expanduser() / file) for file in mask_files(options)}
+    return [file for file in files if os.path.realpath(root / file) in masks]
+
+
 def likely_masks(files: list[str]) -> list[str]:
     """Those that are named as masks often are, if others are not."""
     found = [file for file in files if MASK_WORD.search(file.casefold())]

@@ -11,8 +11,7 @@ import numpy as np
 
 from mixttt_pl.data.classes import ClassNames, match_classes, some
 from mixttt_pl.data.images import UNLABELLED, Truth
-from mixttt_pl.data.labels.columns import LABEL_HEADING, Table, heading, label_column, mark, reading
-from mixttt_pl.data.labels.one_hot import class_of_heading
+from mixttt_pl.data.labels.columns import LABEL_HEADING, Table, class_of_heading, heading, label_column, mark, reading
 from mixttt_pl.data.labels.table import Row
 
 LIST_HEADING = re.compile(rf"{LABEL_HEADING.pattern}|tags?|findings?(labels?)?")

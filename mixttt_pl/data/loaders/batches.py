@@ -4,7 +4,7 @@ import hashlib
 import random
 import tempfile
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from types import SimpleNamespace
@@ -19,8 +19,8 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 from mixttt_pl.common.checks import RANGE_SLACK
 from mixttt_pl.common.draws import choose
 from mixttt_pl.common.tensors import as_bytes
-from mixttt_pl.data.choice import is_sorted_by_class
 from mixttt_pl.data.images import UNLABELLED, Images
+from mixttt_pl.data.order import comes_by_class
 
 Normalisation = tuple[list[float], list[float]]
 Batch = tuple[Tensor, Tensor | None]
@@ -144,17 +144,6 @@ def over(loader: DataLoader, indices: list[int]) -> DataLoader:
     """A loader like this one, of these items of its data set."""
     workers: dict[str, Any] = {"num_workers": loader.num_workers, "worker_init_fn": loader.worker_init_fn}
     return DataLoader(loader.dataset, loader.batch_size or 64, sampler=indices, collate_fn=loader.collate_fn, **workers)
-
-
-def comes_by_class(labels: Sequence[int] | np.ndarray) -> bool:
-    """Whether a loader gives one class after another: once, or again for each of several joined data sets."""
-    labels = np.asarray(labels, np.int64)
-    if not len(labels) or labels.min() < 0:
-        return False
-    counts, changes = np.unique(labels, return_counts=True)[1], np.diff(labels)
-    at_random = len(labels) - (counts**2).sum() / len(labels)
-    rising = np.count_nonzero(changes > 0) >= 2 * np.count_nonzero(changes < 0) or len(counts) == 2
-    return is_sorted_by_class(labels) or bool(rising and np.count_nonzero(changes) < at_random / 5)
 
 
 @contextmanager

@@ -18,7 +18,6 @@ from mixttt_pl.data.loaders.batches import (
     LoadedImages,
     Normalisation,
     class_names,
-    comes_by_class,
     denormalised,
     find_normalisation,
     first_images,
@@ -29,6 +28,7 @@ from mixttt_pl.data.loaders.batches import (
 )
 from mixttt_pl.data.loaders.gathering import gathered
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.order import comes_by_class
 from mixttt_pl.data.shifts import domain_shifts, shifts_of
 from mixttt_pl.data.visits import Shift
 

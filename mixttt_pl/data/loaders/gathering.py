@@ -17,7 +17,6 @@ from mixttt_pl.data.loaders.batches import (
     Batch,
     Normalisation,
     are_pixels,
-    comes_by_class,
     denormalised,
     find_normalisation,
     first_images,
@@ -25,6 +24,7 @@ from mixttt_pl.data.loaders.batches import (
     sampled,
     split_batch,
 )
+from mixttt_pl.data.order import comes_by_class
 
 MOST_READ = 100_000
 """Of a source that cannot be indexed, which may have no end."""

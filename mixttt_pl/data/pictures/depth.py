@@ -10,6 +10,8 @@ import tifffile
 from PIL import Image, ImageFile
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, PLANAR_CONFIGURATION, TiffImageFile
 
+from mixttt_pl.data.images import rounded_to_bytes
+
 PixelRange = tuple[float, float]
 FULL_RANGE = (0.0, 65535.0)
 MIN_IS_WHITE, MIN_IS_BLACK = 0, 1
@@ -93,7 +95,7 @@ def _scaled(values: np.ndarray, pixel_range: PixelRange | None) -> np.ndarray:
     if pixel_range is None and (values.min() < 0 or values.max() > 1):
         raise ValueError("floating-point pixels must lie in [0, 1], or give their range with --data.pixel_range")
     low, high = pixel_range or (0, 1)
-    return (((values.astype(np.float32) - low) / (high - low)).clip(0, 1) * 255).round().astype(np.uint8)
+    return rounded_to_bytes((values.astype(np.float32) - low) / (high - low))
 
 
 def _raw_mode(image: ImageFile.ImageFile) -> str:

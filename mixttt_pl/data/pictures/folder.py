@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mixttt_pl.data.choice import is_sorted_by_class
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.labels.single import read_labels
 from mixttt_pl.data.options import black_and_white
+from mixttt_pl.data.order import is_sorted_by_class
 from mixttt_pl.data.pictures.decode import decode, shown_size
 from mixttt_pl.data.pictures.depth import FULL_RANGE, PixelRange
 from mixttt_pl.data.pictures.listing import FORMAT_NAMES, canonical, list_files, natural_order
@@ -99,9 +99,7 @@ class FolderImages(Images):
         part = self._part(rows)
         part.root = self.root / part.files[0].partition("/")[0]
         part.files = [file.partition("/")[2] for file in part.files]
-        if self._from_table:
-            part.sorted_by_class = _grouped(part.labels)
-        else:
+        if not self._from_table:
             part._label_by_folders()
         return part
 
@@ -116,16 +114,25 @@ class FolderImages(Images):
             log.warning("%d rows of %s have no picture in %s: %s.", len(stray_rows), table, self.root, some(stray_rows))
         rows = np.flatnonzero((labels != UNLABELLED) | keep_unlabelled).tolist()
         part = self._part(rows)
-        part.labels, part.classes, part.sorted_by_class = labels[rows], classes, _grouped(labels[rows])
+        part.labels, part.classes = labels[rows], classes
         part.unmatched = (self.unmatched or {}) | {"pictures_without_row": unlisted, "rows_without_picture": stray_rows}
         part._from_table = True
         return part
 
-    def in_file_order(self) -> "FolderImages":
-        """To arrive as a file manager lists them, unless that is class by class. Call it once the labels are final."""
-        self.order = natural_order(self.files)
-        in_class_folders = not self._from_table and bool((self.labels != UNLABELLED).any())
-        self.sorted_by_class = in_class_folders or is_sorted_by_class(self.labels[self.order])
+    def in_file_order(self, legacy: bool) -> "FolderImages":
+        """To arrive as a file manager lists them, unless that is class by class. Call it once the labels are final.
+
+        With `legacy`, they arrive in the order of their paths as text, unless they lie in folders or stand by class.
+        """
+        labels = self.labels[self.labels != UNLABELLED]
+        if not legacy:
+            self.order = natural_order(self.files)
+            in_class_folders = not self._from_table and len(labels) > 0
+            self.sorted_by_class = in_class_folders or is_sorted_by_class(self.labels[self.order])
+        elif self._from_table:
+            self.sorted_by_class = np.count_nonzero(np.diff(labels)) == len(set(labels.tolist())) - 1
+        else:
+            self.sorted_by_class = any("/" in file for file in self.files)
         return self
 
     def without(self, files: Collection[str]) -> "FolderImages":
@@ -143,7 +150,6 @@ class FolderImages(Images):
     def _label_by_folders(self) -> None:
         folders = [canonical(file.partition("/")[0]) if "/" in file else None for file in self.files]
         self.classes = sorted({folder for folder in folders if folder is not None})
-        self.sorted_by_class = bool(self.classes)
         numbers: dict[str | None, int] = {name: number for number, name in enumerate(self.classes)}
         self.labels = np.array([numbers.get(folder, UNLABELLED) for folder in folders], np.int64)
 
@@ -164,9 +170,3 @@ class FolderImages(Images):
             )
         kinds = {"files_in_other_formats": others, "files_with_unread_pages": paged}
         self.unmatched = {kind: [str(self.root / file) for file in files] for kind, files in kinds.items() if files}
-
-
-def _grouped(labels: np.ndarray) -> bool:
-    """Whether each class's images stand together."""
-    labels = labels[labels != UNLABELLED]
-    return np.count_nonzero(np.diff(labels)) == len(set(labels.tolist())) - 1
