@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.evaluation.comparing import UNCOMPARED, compared_sample
-from mixttt_pl.evaluation.review import REVIEWED, review_order
+from mixttt_pl.evaluation.review import REVIEWED, compared_sample, review_order
 from mixttt_pl.reports.effect import effect
 from mixttt_pl.reports.groups import read_groups
 from mixttt_pl.reports.tables import Cell, Table
+from mixttt_pl.tasks.task import UNCOMPARED
 
 
 def coverage(rows: np.ndarray, draws: int) -> list[Cell]:

@@ -69,7 +69,7 @@ def by_stream(columns: Columns) -> Rows:
     for name, groups in columns.items():
         for method, group in groups.items():
             for entry in (cell.entries[0] for cell in group.cells):
-                yield [name, method, entry["name"], *(f"{round(entry[key], 2):g}" for key in SCORED)]
+                yield [name, method, entry.name, *(f"{round(entry.plain()[key], 2):g}" for key in SCORED)]
 
 
 def renewed(old: list[list[str]], rows: Rows, key: int, streams: list[str]) -> list[list[str]]:

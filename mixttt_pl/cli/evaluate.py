@@ -12,9 +12,8 @@ from mixttt_pl.common.text import printable
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.evaluation.evaluate import evaluate
 from mixttt_pl.evaluation.request import Request, is_stage, with_stage_settings
-from mixttt_pl.evaluation.results import RESULTS
 from mixttt_pl.methods.method import Method
-from mixttt_pl.reports.tables import run_table, shift_name
+from mixttt_pl.reports.printing import print_run
 from mixttt_pl.storage.claims import new_folder
 
 PASSED_ON = (
@@ -29,12 +28,6 @@ PASSED_ON = (
     "save_pictures",
     "continue_from",
 )
-TROUBLES = {
-    "unreadable_count": "unreadable images were left out",
-    "skipped_updates": "updates were not finite, and were skipped",
-    "fallbacks": "images got the source model's prediction, since the adapted one was not finite",
-    "resets": "returns to the source weights",
-}
 
 
 class Evaluate(Command):
@@ -73,7 +66,7 @@ class Evaluate(Command):
             config["method"]["stages"] = request.method.describe()["stages"]
         results = evaluate(request, out, self.name, config, self._say)  # type: ignore[arg-type]
         if results is not None and not self.quiet:
-            _print(results, out)
+            print_run(results, out)
 
     validate = predict = test
 
@@ -84,17 +77,3 @@ class Evaluate(Command):
 
 def main(args: list[str]) -> None:
     Evaluate(args)
-
-
-def _print(results: dict[str, Any], out: Path) -> None:
-    run_table(results).print()
-    if results.get("plan"):
-        print(printable(results["plan"]))
-    for shift in results["shifts"]:
-        if shift.get("health"):
-            name = shift_name(shift["name"], shift["severity"], shift["visit"])
-            print(printable(f"Health of {name}: {shift['health']['summary']}"))
-    for key, trouble in TROUBLES.items():
-        if results["mean"][key]:
-            print(f"{results['mean'][key]} {trouble}: see {RESULTS}.")
-    print(f"The results are in {printable(str(out))}.")

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, NoReturn
 
 import yaml
@@ -17,7 +16,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from mixttt_pl.cli.arguments import resolve_configs
 from mixttt_pl.training.signals import TERMINATED
-from mixttt_pl.training.trainer import full_precision_name, make_trainer, trainer_for_parsing
+from mixttt_pl.training.trainer import full_precision_name, trainer_for_parsing
 
 QUIET = [
     "LightningCLI's args parameter",
@@ -120,9 +119,6 @@ class Command(LightningCLI):
         # The subcommand builds these once it has read the checkpoint. LightningCLI only looks them up.
         self.model = self.datamodule = None
         self.trainer: Any = Trainer
-
-    def make_trainer(self, out: Path, *callbacks: Any, **overrides: Any) -> Trainer:
-        return make_trainer(out, vars(self.settings.trainer) | overrides, *callbacks)
 
     def resolved_config(self) -> dict[str, Any]:
         """Every option, in the form that -c takes."""

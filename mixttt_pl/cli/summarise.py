@@ -48,7 +48,7 @@ def main(args: list[str]) -> None:
         device = Fabric(accelerator=options.trainer.accelerator, devices=1, plugins=LightningEnvironment()).device
     if line := inputs.check(device):
         print(printable(line))
-    images = inputs.source_dataset(count, options.seed_everything)
+    images = inputs.source_images(count, options.seed_everything).images
     summary = summarise(inputs.network.to(device), images, count=count, check=False)
     with replacing(out, overwrite=earlier is not None) as scratch:  # Another may have been written meanwhile.
         replace(summary, classes=inputs.all_classes).save(scratch)

@@ -41,8 +41,8 @@ def recorded_rows(images: Images, record: Mapping[str, Any], holdout: int | None
             f"The checkpoint held out {record['holdout']} images, and was trained on the rest, so --data.holdout "
             f"cannot be {holdout}."
         )
-    if "held_out" not in record:
-        if "source_count" not in record:  # The earliest checkpoints have the default split.
+    if record["held_out"] is None:  # The last images.
+        if record["source_count"] is None:
             return last_rows(len(images), holdout)
         if record["source_count"] != len(images):
             raise SplitError(

@@ -231,7 +231,8 @@ class AdaptiveClassifier(LightningModule):
     def _new_adapter(self) -> Loop:
         model = inner = with_batch_hooks(self.model, *(self._normalisation or ()))
         if self._normalisation is not None and not self._normalises_itself:
-            normalise = Normalise(*self._normalisation).to(self.device, self.dtype)
+            # As a child of this module, it follows the model when the Trainer moves that back to the CPU.
+            normalise = self._normalise = Normalise(*self._normalisation).to(self.device, self.dtype)
             if isinstance(model, Network):
                 model = Network(nn.Sequential(normalise, model.encoder), model.classifier, dict(model.heads))
             else:

@@ -3,12 +3,11 @@
 import textwrap
 
 import numpy as np
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from mixttt_pl.common.text import printable
+from mixttt_pl.tasks.metrics import confusion_matrix
 
 MOST_SHOWN = 15
 LONGEST_NAME = 24
@@ -32,14 +31,6 @@ def confusion_figure(rows: np.ndarray, classes: list[str], method: str) -> Figur
     left.set_yticks(range(len(names)), names, parse_math=False)
     left.set_ylabel("True class")
     return figure
-
-
-def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Counts, as true class x predicted class."""
-    # In parts, since in PyTorch's deterministic mode torchmetrics holds images x classes x classes values.
-    parts = torch.from_numpy(np.stack([predicted, labels])).split(4096, dim=1)
-    counts = [multiclass_confusion_matrix(part[0], part[1], max(classes, 2)) for part in parts]
-    return torch.stack(counts).sum(0)[:classes, :classes].numpy()
 
 
 def _shown_classes(rows: np.ndarray) -> list[int]:

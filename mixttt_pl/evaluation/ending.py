@@ -5,6 +5,7 @@ resuming and on any number of devices. No label is read.
 """
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from mixttt_pl.common.tensors import as_floats
 from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.evaluation.inputs import Inputs
+from mixttt_pl.evaluation.inputs import Inputs, Source
 from mixttt_pl.loop.health import sample_rows
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method
@@ -33,12 +34,12 @@ class Ending:
     records: Records = None
 
 
-def source_for_health(inputs: Inputs, method: Method, seed: int) -> Tensor | None:
+def source_for_health(inputs: Inputs, method: Method, seed: int) -> Source | None:
     """Images from --data.source for a method that uses none. A guard would use them, and so gets none."""
     if not inputs.options.source or inputs.options.summary or method.guard:
         return None
     try:
-        return inputs.source_images(min(SOURCE_IMAGES, method.pool_size), seed)[0]
+        return inputs.source_images(min(SOURCE_IMAGES, method.pool_size), seed)
     except (ValueError, OSError) as error:
         log.warning("The health is judged without source images. %s", error)
         return None
@@ -60,7 +61,7 @@ def conclude(
     def sample(mask: np.ndarray) -> tuple[Tensor, Tensor]:
         rows = np.flatnonzero(mask)
         rows = rows[sample_rows(len(rows), data.images_at(positions[rows[:1]]).shape[1:])]
-        return as_floats(data.images_at(positions[rows])), classes[rows]
+        return as_floats(data.images_at(positions[rows])), classes[rows].long()
 
     streams, shifts = data.stream_of(positions), data.shift_of[positions]
     for stream in np.unique(streams).tolist() if health or export else ():
@@ -71,14 +72,19 @@ def conclude(
             try:
                 found = adapter.health(*(whole() if len(numbers) == 1 else sample(shifts == number)))
                 ending.healths[number] = found.as_dict() | {"summary": str(found)}
-            except ValueError as error:  # The predictions are worth keeping without it.
-                log.warning("The health cannot be judged. %s", error)
+            except Exception as error:  # The predictions are worth keeping without it.
+                log.warning("The health cannot be judged. %s", error, exc_info=bool(os.environ.get("MIXTTT_DEBUG")))
         if export:
             first = data.shifts[numbers[0]]
             name = f"{first.title}-{first.severity}" if first.severity else first.title
-            ending.records = by_stream[name] = adapter.records(*whole())
-    if len(by_stream) > 1 and isinstance(ending.records, list):
-        ending.records = [record for name, records in by_stream.items() for record in _named(name, records)]
+            try:
+                ending.records = by_stream[name] = adapter.records(*whole())
+            except Exception as error:
+                ending.records = by_stream[name] = f"No static model of {name} could be made. {error}"
+                log.warning("%s", ending.records, exc_info=bool(os.environ.get("MIXTTT_DEBUG")))
+    if len(by_stream) > 1:
+        named = [record for name, records in by_stream.items() for record in _named(name, records)]
+        ending.records = named or ending.records
     return ending
 
 

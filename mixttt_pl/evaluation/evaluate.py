@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,10 @@ from lightning import Callback, seed_everything
 from torch import nn
 
 from mixttt_pl.common.checks import check_memory
+from mixttt_pl.common.text import csv_text
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.evaluation import board
+from mixttt_pl.evaluation.cases import Cases
 from mixttt_pl.evaluation.ending import conclude, source_for_health
 from mixttt_pl.evaluation.environment import environment
 from mixttt_pl.evaluation.inputs import contents
@@ -27,19 +29,22 @@ from mixttt_pl.evaluation.results import (
     DIAGNOSTICS,
     PREDICTIONS,
     RESULTS,
+    Results,
+    Setup,
+    Weights,
     adapts,
-    check_labels,
     read_results,
-    write_run,
 )
+from mixttt_pl.evaluation.review import write_review
+from mixttt_pl.evaluation.scoring import Scoring, mean_of
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.loop.selection import adapted_names
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.static import stored_records
 from mixttt_pl.source.summarise import summary_for
-from mixttt_pl.storage.claims import begun_on_release, claim, complete_claim, has_legacy_order, uses_own_statistics
-from mixttt_pl.storage.files import write_text
-from mixttt_pl.storage.identity import array_digest, digest, file_digest, released_part
+from mixttt_pl.storage.claims import claim, read_claim, write_claim
+from mixttt_pl.storage.files import write_json, write_text
+from mixttt_pl.storage.identity import array_digest, digest, file_digest
 from mixttt_pl.storage.journal import FOLDER, discard
 from mixttt_pl.training.trainer import make_trainer
 
@@ -50,8 +55,8 @@ def evaluate(
     command: Command = "test",
     config: dict[str, Any] | None = None,
     on_start: Callable[[str], None] = lambda description: None,
-) -> dict[str, Any] | None:
-    """Does what is left of a run in `out`, and gives its results.json: None on all devices but the first.
+) -> Results | None:
+    """Does what is left of a run in `out`, and gives its results: None on all devices but the first.
 
     Args:
         config: Written to config.yaml.
@@ -64,17 +69,14 @@ class Evaluation:
     """Reads and checks a request's inputs. Nothing is written before `run`."""
 
     def __init__(self, request: Request, out: Path, command: Command = "test") -> None:
-        if has_legacy_order(out):
-            request = replace(request, data=replace(request.data, legacy_order=True))
-        if request.method.statistics == "batch" and uses_own_statistics(out):
-            request = replace(request, method=replace(request.method, small_call=0))
+        self._claim = read_claim(out)
+        request = self._claim.applied_to(request)
         self.request, self.out, self.command = request, out, command
         method, seed = request.method, request.seed_everything
         seed_everything(seed, workers=True, verbose=False)
-        self.inputs = request.read_inputs(command, released=begun_on_release(out))
+        self.inputs = request.read_inputs(command)
         adapted_names(self.inputs.network, method.parts)  # Its refusals come before the data is read.
-        self.partners, self.unreadable_partners = self.inputs.partners(method, seed)
-        self.source = self.partners
+        self.source = self.partners = self.inputs.source_for(method, seed)
         if request.health and self.partners is None and not method.wants_source:
             self.source = source_for_health(self.inputs, method, seed)
         self.summary = summary_for(self.inputs.network, self.inputs.options.summary, self.source is not None)
@@ -83,25 +85,26 @@ class Evaluation:
         self.data = ShiftData(shifts, self.inputs.options, seed, protocol.whole_set, whole_streams)
         if method.statistics == "batch" and protocol.unit != "image":  # A small batch rests on those before it.
             self.data.whole_streams |= any(span.stop - span.start < method.small_call for span in self.data.spans)
+        self.cases = Cases(self.data, self.inputs.task)
         self._check()
         self.keeper = JournalKeeper(out)
         callbacks: list[Callback] = [self.keeper, LiveBoard(request.save_pictures)]
         callbacks += [ImageProgress()] if request.trainer.get("enable_progress_bar") is not False else []
         fixed = {"enable_progress_bar": False, "enable_checkpointing": False}
         self.trainer = make_trainer(out, request.trainer | fixed, *callbacks)
-        self.facts = self._facts()
+        self.setup = self._setup()
         self.identity = self._identity()
 
     def is_finished(self) -> bool:
         """Refuses a folder that holds another run."""
-        with claim(self.out, self.identity, released_part):
+        with self._claimed():
             return self._is_finished()
 
-    def run(self, config: dict[str, Any] | None, on_start: Callable[[str], None]) -> dict[str, Any] | None:
+    def run(self, config: dict[str, Any] | None, on_start: Callable[[str], None]) -> Results | None:
         out, first = self.out, self.trainer.is_global_zero
         with ExitStack() as stack:
             if first:
-                stack.enter_context(claim(out, self.identity, released_part))
+                stack.enter_context(self._claimed())
                 self.keeper.finished = self._is_finished()
             if first and not self.keeper.finished:
                 checked = self.inputs.check(self.trainer.strategy.root_device)
@@ -114,7 +117,9 @@ class Evaluation:
             if not self.keeper.finished:
                 self._write()
             discard(out / FOLDER)
-            return read_results(out)
+            results = read_results(out)
+            write_review(out, results)
+            return results
 
     def _check(self) -> None:
         request, method = self.request, self.request.method
@@ -158,77 +163,56 @@ class Evaluation:
         limit = getattr(self.trainer, f"limit_{stage}_batches")
         return not (isinstance(limit, float) and limit == 1)
 
-    def _facts(self) -> dict[str, Any]:
-        """All that decides the predictions and their scores, as results.json records it."""
+    def _setup(self) -> Setup:
         request, data = self.request, self.data
-        origins = {shift.origin for shift in data.shifts} - {None}
-        digests = contents(self.inputs, request.method, self.partners, self.summary, data.shifts)
         batches = [[span.stream, span.start, span.stop] for span in data.spans]
-        digests["order"] = digest([array_digest(data.shift_of), array_digest(data.index_of), batches])
-        source = self.partners is not None and {
-            "count": len(self.partners),
-            "sha256": digests["source_images"],
-            "unreadable": self.unreadable_partners,
-        }
-        return {
-            "command": self.command,
-            "name": request.name,
-            "method": request.method.describe(),
-            "revisions": request.method.revisions,
-            "seed": request.seed_everything,
-            "precision": self.trainer.precision,  # On a CPU, Lightning turns 16-mixed into bf16-mixed.
-            "stream": data.options.stream,
-            "batch_size": data.options.batch_size,
-            "weights": {"checkpoint": request.ckpt_path, "sha256": checkpoint.fingerprint(self.inputs.network)},
-            "continued_from": file_digest(request.continue_from),
-            "source": source or None,
-            "corruptions": min(origins, default=None),  # type: ignore[type-var]
-            "shifts": [
-                {
-                    "name": shift.title,
-                    "folder": shift.folder,
-                    "severity": shift.severity,
-                    "visit": shift.visit,
-                    "cycle": shift.cycle,
-                    "available": len(shift.images),
-                    "sha256": shift.images.digest(),
-                    "labels_sha256": array_digest(shift.images.labels),
-                }
-                for shift in data.shifts
-            ],
-            "limit": data.options.limit,
-            "preprocessing": self.inputs.preprocessing,
-            "contents": digests,
-        }
+        order = digest([array_digest(data.shift_of), array_digest(data.index_of), batches])
+        digests = contents(self.inputs, request.method, self.partners, self.summary, data.shifts)
+        return Setup(
+            command=self.command,
+            name=request.name,
+            method=request.method.describe(),
+            revisions=request.method.revisions,
+            seed=request.seed_everything,
+            precision=self.trainer.precision,  # On a CPU, Lightning turns 16-mixed into bf16-mixed.
+            stream=data.options.stream,
+            batch_size=data.options.batch_size,
+            weights=Weights(request.ckpt_path, checkpoint.fingerprint(self.inputs.network)),
+            continued_from=file_digest(request.continue_from),
+            source=self.partners.record if self.partners else None,
+            corruptions=min((shift.origin for shift in data.shifts if shift.origin), default=None),
+            limit=data.options.limit,
+            preprocessing=self.inputs.preprocessing,
+            contents=replace(digests, order=order),
+        )
 
     def _identity(self) -> dict[str, Any]:
-        """The facts without the paths, so that a run can resume after its files have moved."""
-        facts = self.facts
-        identity = facts | {key: facts[key] and facts[key]["sha256"] for key in ("weights", "source")}
+        """The setup without the paths, so that a run can resume after its files have moved."""
+        identity = asdict(self.setup)
+        identity |= {key: identity[key] and identity[key]["sha256"] for key in ("weights", "source")}
         identity["shifts"] = {f"{shift.name} {shift.severity}": shift.images.digest() for shift in self.data.shifts}
         identity |= {} if self.request.data.legacy_order else {"file_order": "natural"}
         # Each device applies a limit to its own share of the batches.
         limited = self._is_limited and [self.trainer.limit_val_batches, self.trainer.world_size]
-        judged_by = [
-            self.source is not None and array_digest(self.source.numpy()),
-            self.summary and self.summary.digest(),
-        ]
+        judged_by = [self.source is not None and self.source.record.sha256, self.summary and self.summary.digest()]
         identity["health"] = self.request.health and digest(judged_by)
         return identity | {"limits": self._limits, "limited": limited, "diagnose": self.request.diagnose}
 
+    def _claimed(self) -> AbstractContextManager[None]:
+        labels = {f"{s.name} {s.severity}": dict(enumerate(s.images.labels.tolist())) for s in self.data.shifts}
+        return claim(
+            self.out, self.identity, labels=labels, classes=dict(enumerate(map(csv_text, self.inputs.classes)))
+        )
+
     def _is_finished(self) -> bool:
         """Whether all the run's files are there. A deleted one is made again, by running again."""
-        out, released = self.out, begun_on_release(self.out)
-        files = [RESULTS, PREDICTIONS, *([DIAGNOSTICS] if self.request.diagnose else [])]
-        files += (
-            [ADAPTED] if self._saves_state and self._one_stream and (self.request.save_adapted or not released) else []
-        )
-        if released and (out / PREDICTIONS).exists():
-            check_labels(out, self.data, self.inputs.classes)
-        return all((out / file).exists() for file in files) and not (out / FOLDER).exists()
+        files = [RESULTS, PREDICTIONS]
+        files += [DIAGNOSTICS] if self.request.diagnose else []
+        files += [ADAPTED] if self._saves_state and self._one_stream else []
+        return all((self.out / file).exists() for file in files) and not (self.out / FOLDER).exists()
 
     def _prepare_folder(self, config: dict[str, Any] | None) -> None:
-        complete_claim(self.out, self.identity)
+        write_claim(self.out, self.identity, self._claim.implied)
         if config is not None:
             write_text(self.out / "config.yaml", yaml.safe_dump(config))
         if self._is_limited:  # The Trainer would count its limit from where the last start stopped.
@@ -237,7 +221,7 @@ class Evaluation:
     def _adapt(self) -> None:
         self.keeper.digest = digest(self.identity)
         seed, pictures = self.request.seed_everything, self.request.save_pictures
-        module = self.module = AdaptedModule(self.inputs.network, self.data, self._make_adapter, seed, pictures)
+        module = self.module = AdaptedModule(self.inputs.network, self.cases, self._make_adapter, seed, pictures)
         quietly = {"return_predictions": False} if self.command == "predict" else {"verbose": False}
         getattr(self.trainer, self.command)(module, datamodule=self.data, **quietly)
 
@@ -246,7 +230,7 @@ class Evaluation:
         self.adapter = Loop(
             network,
             request.method,
-            source=self.source,
+            source=self.source.images if self.source else None,
             summary=self.summary,
             seed=request.seed_everything,
             precision=self.trainer.precision,
@@ -272,11 +256,20 @@ class Evaluation:
             self.adapter.save(out / ADAPTED, self.request.save_pictures, records=ending.records)
         elif self._saves_state:
             checkpoint.save(self.inputs.network, out / ADAPTED, export=stored_records(ending.records))
-        facts = self.facts | environment(self.trainer.strategy.root_device, self.trainer.world_size)
-        if self.request.health:
-            facts["shifts"] = [shift | {"health": ending.healths.get(n)} for n, shift in enumerate(facts["shifts"])]
-        facts |= {"plan": self.adapter.plan, "unmatched": self.data.unmatched()}
-        write_run(out, outcome, self.data, self.inputs.classes, facts)
+        scored = Scoring(outcome, self.cases, self.inputs.classes)
+        scored.write_tables(out)
+        shifts = [scored.measure(number, ending.healths.get(number)) for number in range(len(self.data.shifts))]
+        results = Results(
+            **vars(self.setup),
+            **environment(self.trainer.strategy.root_device, self.trainer.world_size),
+            task=self.inputs.task.name,
+            classes=self.inputs.classes,
+            plan=self.adapter.plan,
+            unmatched=self.data.unmatched(),
+            shifts=shifts,
+            mean=mean_of(shifts),
+        )
+        write_json(out / RESULTS, results.plain())  # It comes last, and so marks a finished run.
         for logger in self.trainer.loggers:
-            board.log_run(logger, out, outcome, self.data.shift_of)
+            board.log_run(logger, out, results, outcome["steps"], self.data.shift_of)
             logger.finalize("success")

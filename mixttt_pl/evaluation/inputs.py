@@ -1,7 +1,9 @@
 """The model and the images that `validate`, `test`, `predict` and `tune` work on."""
 
+import hashlib
+import logging
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,15 @@ import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
-from mixttt_pl.data.images import Images, UnreadableImageError, readable
+from mixttt_pl.data.images import Images, Selection, UnreadableImageError
 from mixttt_pl.data.loaders.datamodule import ModuleData
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.shifts import match_labels, shifts_of, shifts_to_test, with_dataset
 from mixttt_pl.data.subset import restrict
 from mixttt_pl.data.training_images import source_classes, source_folder, source_images, split_source
 from mixttt_pl.data.visits import Shift
+from mixttt_pl.evaluation.cases import labels_digest
+from mixttt_pl.evaluation.results import Contents, SourceImages
 from mixttt_pl.methods.method import Method
 from mixttt_pl.models.load import is_pretrained, open_model
 from mixttt_pl.models.options import UNSET, ModelOptions
@@ -28,9 +32,19 @@ from mixttt_pl.source.summarise import read_summary
 from mixttt_pl.source.summary import Summary
 from mixttt_pl.storage.identity import array_digest, code_digests, digest
 from mixttt_pl.storage.presets import shipped_checkpoints
+from mixttt_pl.tasks.choice import task_named
 
 UNNAMED = "Your weights have no class names: give the training folder as --data.source, or list --model.classes."
 OVERRIDE = "--check false"
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Source:
+    """uint8 training images, in memory or read as they are needed, and what results.json says of them."""
+
+    images: Tensor | Images
+    record: SourceImages
 
 
 class Inputs:
@@ -71,7 +85,7 @@ class Inputs:
         self._model = open_model(checkpoint, model, module, lambda: source_classes(options) or names, fed)
         self.network, self.record, self.options = self._model.network, self._model.record, options
         self.all_classes, self._resizing = self._model.classes, self._model.architecture.preprocessing
-        self.size = self._model.architecture.image_size
+        self.task = task_named(self._model.architecture.task)
         self._recorded = bool(self.record) or (is_pretrained(checkpoint) and model.mean is model.std is None)
         if held_out and self._data is None:
             self._check_unseen(checkpoint)
@@ -120,28 +134,26 @@ class Inputs:
         advice = Advice(OVERRIDE, flags=not self.record and self._data is None, all_classes=self.all_classes)
         return check_model(subject, sample, advice, device)
 
-    def partners(self, method: Method, seed: int) -> tuple[Tensor | None, list[str]]:
-        """The uint8 source images for a method, if any, and what is wrong with those that were unreadable."""
+    def source_for(self, method: Method, seed: int) -> Source | None:
+        """The source images that a method uses, if any. They are held in memory only if it draws from them."""
         if self._data is not None and method.parts.touches_pixels:
             self._data.require_pixels("This method")
         if method.parts.needs_source or (method.wants_source and self.options.source):
-            return self.source_images(method.pool_size, seed)
+            return self.source_images(method.pool_size, seed, held=method.parts.needs_source)
         offered = self._data.has_source if self._data else self.options.dataset
         if method.wants_source and offered and not self.options.summary:
             with suppress(FileNotFoundError):  # The method can go without a built-in data set's training images.
                 return self.source_images(method.pool_size, seed)
-        return None, []
+        return None
 
-    def source_images(self, count: int, seed: int) -> tuple[Tensor, list[str]]:
+    def source_images(self, count: int, seed: int, held: bool = False) -> Source:
         if self._data is not None and self.options.source is None:
-            return self._data.partners(count, seed)
-        return read_partners(self.options, self._resizing, self.record, count, seed)
-
-    def source_dataset(self, count: int, seed: int) -> Tensor | Images:
-        """The same images, none of which is held in memory."""
-        if self._data is not None and self.options.source is None:
-            return self._data.partners(count, seed)[0]
-        return readable(chosen_partners(self.options, self._resizing, self.record, count, seed))[0]
+            images, problems = self._data.partners(count, seed)
+        elif held:
+            images, problems = read_partners(self.options, self._resizing, self.record, count, seed)
+        else:
+            return _read_as_needed(chosen_partners(self.options, self._resizing, self.record, count, seed))
+        return Source(images, SourceImages(len(images), array_digest(images.numpy()), problems))
 
     def shifts(self, seed: int, labelled: bool = True) -> list[Shift]:
         """Their labels index `classes`."""
@@ -231,6 +243,21 @@ def _read_datamodule(
     return data, ModelOptions(image_size=size, mean=data.mean, std=data.std, channels=1 if channels == 1 else 3)
 
 
+def _read_as_needed(images: Images) -> Source:
+    """One pass finds the readable images, and the digest that they would have as one tensor."""
+    sha256, rows, problems = hashlib.sha256(), [], []
+    for row in range(len(images)):
+        try:
+            sha256.update(images[row][0].numpy().data)
+            rows.append(row)
+        except UnreadableImageError as error:
+            log.warning("Skipping %s", error)
+            problems.append(str(error))
+    if not rows:
+        raise ValueError(f"No source image can be read: {problems[0]}")
+    return Source(Selection(images, rows), SourceImages(len(rows), sha256.hexdigest(), problems))
+
+
 # Where things are and how they are fetched, which changes no result.
 LOCATIONS = {"dataset", "root", "download", "images", "source", "labels", "masks", "colours", "summary", "num_workers"}
 # These enter under names of their own, or through the images that they select.
@@ -238,18 +265,17 @@ RECORDED_APART = {"shifts", "severity", "limit", "stream", "batch_size", "holdou
 
 
 def contents(
-    inputs: Inputs, method: Method, partners: Tensor | None, summary: Summary | None, shifts: list[Shift]
-) -> dict[str, Any]:
-    """SHA-256 digests of the inputs beside weights and pixels, and any further data option that is set."""
+    inputs: Inputs, method: Method, source: Source | None, summary: Summary | None, shifts: list[Shift]
+) -> Contents:
     options = inputs.options
     further = [field for field in fields(ShiftOptions) if field.name not in LOCATIONS | RECORDED_APART]
-    return {
-        "classes": digest(inputs.classes),
-        "labels": digest([array_digest(shift.images.labels) for shift in shifts]),
-        "selection": digest([[shift.name, shift.severity, array_digest(shift.indices)] for shift in shifts]),
-        "source_images": None if partners is None else array_digest(partners.numpy()),
-        "summary": summary.digest() if summary and method.wants_source else None,
-        "model": inputs.model_digest,
-        "code": code_digests(method.parts.members),
-        "data_options": {f.name: value for f in further if (value := getattr(options, f.name)) != f.default},
-    }
+    return Contents(
+        classes=digest(inputs.classes),
+        labels=digest(list(map(labels_digest, shifts))),
+        selection=digest([[shift.name, shift.severity, array_digest(shift.indices)] for shift in shifts]),
+        source_images=source.record.sha256 if source else None,
+        summary=summary.digest() if summary and method.wants_source else None,
+        model=inputs.model_digest,
+        code=code_digests(method.parts.members),
+        data_options={f.name: value for f in further if (value := getattr(options, f.name)) != f.default},
+    )

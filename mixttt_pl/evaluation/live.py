@@ -10,8 +10,6 @@ from torch import Tensor
 from torchvision.utils import make_grid
 
 from mixttt_pl.common.tensors import as_floats
-from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.evaluation.comparing import UNCOMPARED
 from mixttt_pl.storage.journal import Piece
 
 POINTS, SMALLEST_WINDOW = 200, 32
@@ -33,7 +31,7 @@ class LiveBoard(Callback):
     def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._loggers = trainer.loggers if trainer.is_global_zero else []
         self._boards = [logger.experiment for logger in self._loggers if isinstance(logger, TensorBoardLogger)]
-        self._data = pl_module.data
+        self._data, self._cases = pl_module.data, pl_module.cases
         self._window = max(SMALLEST_WINDOW, len(self._data.done) // POINTS)
         self._counts: Counter[str] = Counter()
         self._position = self._next_grid = 0
@@ -59,17 +57,10 @@ class LiveBoard(Callback):
     def _note(self, piece: Piece) -> None:
         self._resets += _resets(piece)
         if images := piece.get("images"):
-            labels = torch.from_numpy(self._data.label_of(images["position"].numpy()))
-            known, compared = labels != UNLABELLED, images["source_prediction"] != UNCOMPARED
-            flags = {
-                "images": torch.ones_like(known),
-                "labelled": known,
-                "compared": compared,
-                "changed": compared & (images["prediction"] != images["source_prediction"]),
-                "error": known & (images["prediction"] != labels),
-                "unadapted_error": known & (images["source_prediction"] != labels),
-            }
-            self._counts.update({name: int(values.sum()) for name, values in flags.items()})
+            counts = self._cases.task.counts(self._cases.labelled(images))._asdict()
+            self._counts.update(
+                {name: int(values.sum()) for name, values in counts.items()}, images=len(images["position"])
+            )
             self._position = int(images["position"][-1]) + 1
         if self._counts["images"] >= self._window:
             self._log_window()
@@ -82,9 +73,8 @@ class LiveBoard(Callback):
         if counts["compared"]:
             values["stream/changed"] = 100 * counts["changed"] / counts["compared"]
         if counts["labelled"]:
-            values |= {
-                f"stream/{name}": 100 * counts[name] / counts["labelled"] for name in ("error", "unadapted_error")
-            }
+            values["stream/error"] = 100 * counts["wrong"] / counts["labelled"]
+            values["stream/unadapted_error"] = 100 * counts["source_wrong"] / counts["labelled"]
         for logger in self._loggers:
             logger.log_metrics(values, self._position)
 

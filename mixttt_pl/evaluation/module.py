@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,26 +12,14 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from mixttt_pl.common.tensors import as_floats
-from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.evaluation.comparing import UNCOMPARED, compared_sample
+from mixttt_pl.evaluation.cases import Cases
 from mixttt_pl.evaluation.references import References
+from mixttt_pl.evaluation.review import compared_sample
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.loop.schedule import STUDIED_AT_ONCE
-from mixttt_pl.storage.journal import Piece
+from mixttt_pl.storage.journal import Journal, Piece
 
-MOST_PROBABILITIES, TOP_CLASSES = 20, 5
 log = logging.getLogger(__name__)
-
-
-class Store(Protocol):
-    """Where the module keeps its pieces, and the state of each stream."""
-
-    @property
-    def due(self) -> bool: ...
-    def add(self, piece: Piece) -> None: ...
-    def save(self, stream: int, state: dict[str, Any] | None) -> None: ...
-    def state(self, stream: int) -> dict[str, Any] | None: ...
 
 
 class AdaptedModule(LightningModule):
@@ -50,24 +38,25 @@ class AdaptedModule(LightningModule):
     """
 
     dtype: torch.dtype
-    journal: Store
+    journal: Journal
     """Set before the run starts."""
 
     def __init__(
         self,
         network: nn.Module,
-        data: ShiftData,
+        cases: Cases,
         make_loop: Callable[[nn.Module], Loop],
         seed: int = 0,
         save_pictures: bool = False,
     ) -> None:
         super().__init__()
-        self.network, self.data, self.make_loop, self.seed = network, data, make_loop, seed
+        self.network, self.cases, self.make_loop, self.seed = network, cases, make_loop, seed
+        self.data, self.task = cases.data, cases.task
         self.listeners: list[Callable[[Piece], None]] = []
         """Each is called with every piece, as soon as that is finished."""
         self._stream: int | None = None
         self._warm = False
-        self._references = None if save_pictures else References(data)
+        self._references = None if save_pictures else References(self.data)
 
     def on_test_start(self) -> None:
         self.loop = self.make_loop(self.network)
@@ -77,8 +66,7 @@ class AdaptedModule(LightningModule):
         gathers = unit != "image" and self.trainer.world_size == 1
         self._keeps_state = self.data.whole_streams or gathers or unit == "sample"
         count = len(self.data.done)
-        labelled = any((shift.images.labels != UNLABELLED).any() for shift in self.data.shifts)
-        sampled = self.trainer.predicting and not labelled
+        sampled = self.trainer.predicting and not self.cases.have_labels
         self._compared = torch.from_numpy(compared_sample(count, self.seed) if sampled else np.ones(count, bool))
         self._outputs_wanted = any(map(_takes_predictions, self.trainer.callbacks))  # type: ignore[attr-defined]
 
@@ -125,16 +113,11 @@ class AdaptedModule(LightningModule):
             logits.append(self.loop(_rows_of(images, rows), indices[rows]))
             if self._references and self._keeps_state and self.loop.holds_pictures():
                 self._references.note(_rows_of(images, rows), positions[rows])
-            own, source = logits[-1].cpu(), unadapted[rows].cpu()
-            confidence, prediction = own.softmax(1).max(1)
+            _wait_for(logits[-1])
             piece = self._work(int(positions[rows[0]]), started)
-            piece["images"] = {
-                "position": positions[rows],
-                "source_prediction": source.argmax(1).where(compared[rows], UNCOMPARED),
-                "prediction": prediction,
-                "confidence": confidence.float(),
-            }
-            piece["probabilities"] = {"position": positions[rows], **_probabilities(own, source)}
+            both = self.task.read(logits[-1]), self.task.read(_rows_of(unadapted, rows))
+            tallies = self.task.tally(*both, compared[rows], map(self.cases.at, positions[rows].tolist()))
+            piece["images"] = {"position": positions[rows], **tallies}
             if seconds_each is not None:
                 piece["inference"] = {"position": positions[rows], "seconds": torch.full((len(rows),), seconds_each)}
             if self.loop.trace.paths:
@@ -148,13 +131,13 @@ class AdaptedModule(LightningModule):
             self._blank = torch.full_like(self.loop.unadapted(images[:1]), torch.nan)
             self._warm = True
         if not wanted.all():
-            logits = self._blank.repeat(len(images), 1)
+            logits = self._blank.repeat_interleave(len(images), 0)
             if wanted.any():
                 logits[wanted] = self.loop.unadapted(images[wanted])
             return logits, None
         started = time.perf_counter()
         logits = self.loop.unadapted(images)
-        logits[0, 0].item()  # Waits for the device.
+        _wait_for(logits)
         return logits, (time.perf_counter() - started) / len(images)
 
     def _passes(self, images: Tensor, indices: Tensor, positions: Tensor) -> None:
@@ -208,23 +191,14 @@ def _takes_predictions(callback: Callback) -> bool:
     return not ours and is_overridden("on_predict_batch_end", callback, Callback)
 
 
+def _wait_for(values: Tensor) -> None:
+    """Until the device has computed them."""
+    values[(0,) * values.ndim].item()
+
+
 def _rows_of(images: Tensor, rows: Tensor) -> Tensor:
     """Indexing would copy a whole batch."""
     return images if len(rows) == len(images) else images[rows]
-
-
-def _probabilities(logits: Tensor, unadapted: Tensor) -> dict[str, Tensor]:
-    """`values` of all classes in their order, or of the top five, which `classes` then names.
-
-    With two classes also the log odds of the second, which still rank the images where probabilities round to 1.
-    """
-    values = logits.softmax(1).float()
-    if logits.shape[1] > MOST_PROBABILITIES:
-        values, classes = values.sort(dim=1, descending=True, stable=True)  # Ties fall as for the prediction.
-        return {"values": values[:, :TOP_CLASSES].clone(), "classes": classes[:, :TOP_CLASSES].clone()}
-    if logits.shape[1] == 2:
-        return {"values": values, "log_odds": logits.diff()[:, 0], "source_log_odds": unadapted.diff()[:, 0]}
-    return {"values": values}
 
 
 def finished_positions(piece: Piece) -> Tensor:

@@ -12,7 +12,7 @@ from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed
 from mixttt_pl.models.options import ModelOptions
-from mixttt_pl.storage.configs import config_with_todays_stages, first_resizing
+from mixttt_pl.storage.configs import config_with_todays_stages
 from mixttt_pl.training.trainer import trainer_for_parsing
 
 Command = Literal["validate", "test", "predict"]
@@ -40,13 +40,12 @@ class Request:
     save_pictures: bool = False
     continue_from: str | None = None
 
-    def read_inputs(self, command: Command, released: bool = False) -> Inputs:
-        """With `released`, pictures are prepared as release 0.1 prepared them."""
+    def read_inputs(self, command: Command) -> Inputs:
         return Inputs(
             self.ckpt_path,
             self.data,
             held_out=command == "validate",
-            model=self.model.or_else(ModelOptions(**first_resizing(self.ckpt_path))) if released else self.model,
+            model=self.model,
             module=self.module,
             datamodule=self.datamodule,
             labelled=command != "predict",

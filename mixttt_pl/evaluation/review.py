@@ -6,11 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from mixttt_pl.evaluation.comparing import UNCOMPARED
+from mixttt_pl.evaluation.results import Results, read_predictions
 from mixttt_pl.storage.files import write_text
+from mixttt_pl.tasks.task import UNCOMPARED
 
 REVIEW = "review.csv"
-REVIEWED = 40
+REVIEWED, FEWEST_COMPARED = 40, 1000
+
+
+def compared_sample(count: int, seed: int) -> np.ndarray:
+    """A mask over `count` positions: a simple random sample of a tenth of them, and of at least 1,000."""
+    # RandomState gives the same numbers in every release of NumPy, so a resumed run keeps its sample.
+    return np.random.RandomState([seed, 0]).permutation(count) < max(FEWEST_COMPARED, count // 10)
 
 
 def review_order(source_prediction: np.ndarray, prediction: np.ndarray, seed: int) -> np.ndarray:
@@ -24,13 +31,14 @@ def picture_name(row: dict[str, str]) -> str:
     return row["path"] or f"{row['shift']}/image {row['index']}"
 
 
-def write_review(folder: Path, rows: list[dict[str, str]], seed: int) -> None:
-    """From the rows of predictions.csv. It shows no prediction, which would sway the person who labels.
+def write_review(folder: Path, results: Results) -> None:
+    """From the predictions.csv of a `predict` run. It shows no prediction, which would sway the person who labels.
 
     A file that is there stays, since it may hold labels.
     """
-    if (folder / REVIEW).exists():
+    if results.command != "predict" or (folder / REVIEW).exists():
         return
+    rows, seed = list(read_predictions(folder)), results.seed
     before, after = (
         np.array([int(row[name] or UNCOMPARED) for row in rows]) for name in ("source_prediction", "prediction")
     )

@@ -25,10 +25,9 @@ from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed
 from mixttt_pl.models.checkpoint import fingerprint
 from mixttt_pl.source.summarise import summary_for
-from mixttt_pl.storage.claims import begun_on_release, claim, complete_claim, read_json, write_json
-from mixttt_pl.storage.files import write_text
-from mixttt_pl.storage.identity import released_part
-from mixttt_pl.storage.migrations import FORMAT_VERSION
+from mixttt_pl.storage.claims import claim, read_claim, write_claim
+from mixttt_pl.storage.files import write_json, write_text
+from mixttt_pl.storage.migrations import FORMAT_VERSION, read
 from mixttt_pl.training.trainer import full_precision_name, refuse_torchrun
 
 TUNED, TRIALS = "tuned.yaml", "trials.json"
@@ -52,13 +51,15 @@ def tune(
     minutes = DEFAULT_MINUTES if minutes is None and trials is None else minutes
     check_range("--minutes", minutes or 0, 0)
     check_count("--trials", 1 if trials is None else trials)
+    stored = read_claim(out)
+    request = stored.applied_to(request)
     method, seed = request.method, request.seed_everything
     precision = full_precision_name(request.trainer.get("precision"))
     request = replace(request, data=_validation_only(request.data, method))
-    inputs = request.read_inputs("validate", released=begun_on_release(out))
+    inputs = request.read_inputs("validate")
     space = search_space(method, search, len(inputs.classes))
-    (partners, _), shifts, batch_size = inputs.partners(method, seed), inputs.shifts(seed), inputs.options.batch_size
-    source_summary = summary_for(inputs.network, inputs.options.summary, partners is not None)
+    source, shifts, batch_size = inputs.source_for(method, seed), inputs.shifts(seed), inputs.options.batch_size
+    source_summary = summary_for(inputs.network, inputs.options.summary, source is not None)
     identity = {
         "method": method.describe(),
         "weights": fingerprint(inputs.network),
@@ -71,22 +72,22 @@ def tune(
         "precision": precision,
         "seed": seed,
         "preprocessing": inputs.preprocessing,
-        "contents": contents(inputs, method, partners, source_summary, shifts),
+        "contents": asdict(contents(inputs, method, source, source_summary, shifts)),
     }
-    with claim(out, identity, released_part):
-        stored = read_json(out / TRIALS, FORMAT_VERSION)["trials"] if (out / TRIALS).exists() else []
-        done = [Trial(**trial) for trial in stored]
+    with claim(out, identity):
+        earlier = read(out / TRIALS, "trials")["trials"] if (out / TRIALS).exists() else []
+        done = [Trial(**trial) for trial in earlier]
         if done and (out / TUNED).exists():
             return done
         accelerator = request.trainer.get("accelerator", "auto")
         device = Fabric(accelerator=accelerator, devices=1, plugins=LightningEnvironment()).device
         if line := inputs.check(device):
             on_check(line)
-        complete_claim(out, identity)
-        network = inputs.network.to(device)
+        write_claim(out, identity, stored.implied)
+        network, images = inputs.network.to(device), source.images if source else None
 
         def make_loop(method: Method) -> Loop:
-            return Loop(network, method, source=partners, summary=source_summary, seed=seed, precision=precision)
+            return Loop(network, method, source=images, summary=source_summary, seed=seed, precision=precision)
 
         samples, seconds = list(map(_sample, shifts)), math.inf if minutes is None else 60 * minutes
         further = run_trials(method, space, make_loop, samples, batch_size, seconds, seed, list(done), trials)

@@ -35,7 +35,7 @@ from mixttt_pl.source.given import Given, given_images
 from mixttt_pl.source.knowledge import LazyImages, Source
 from mixttt_pl.source.summarise import summary_for
 from mixttt_pl.source.summary import Summary
-from mixttt_pl.storage.migrations import migrated
+from mixttt_pl.storage.migrations import migrated_stream
 
 Indices = Sequence[int] | Tensor | None
 
@@ -283,7 +283,9 @@ class Loop:
             wide = value.dtype == torch.float64  # Not every device has that type.
             return value.to(self._model.dtype if wide else value.dtype).to(self._model.device, copy=True)
 
-        state = migrated({"format_version": 1} | state, "stream", Path("The state"))
+        state = migrated_stream(
+            state, self._model.original_layout, self._state.names, self._state.parts.optimiser.weights == "norm"
+        )
         with self._lock, torch.inference_mode(False), self._state.transaction():
             state = tree_map_only(Tensor, moved, state)
             self._state.load_state_dict(state)

@@ -3,15 +3,11 @@
 from torch import Tensor, nn
 
 from mixttt_pl.loop.parts import Parts
-from mixttt_pl.models.norms import TORCH_NORMS, norm_weights
+from mixttt_pl.models.norms import norm_weights
 
 
-def adapted_names(model: nn.Module, parts: Parts, torch_norms_only: bool = False) -> list[str]:
-    """The names of the weights that the method's steps change.
-
-    Args:
-        torch_norms_only: Count only torch's own classes as norm layers, as states saved without their names did.
-    """
+def adapted_names(model: nn.Module, parts: Parts) -> list[str]:
+    """The names of the weights that the method's steps change."""
     if parts.objective is None:
         return []
     heads, settings = getattr(model, "heads", None), parts.optimiser
@@ -23,10 +19,7 @@ def adapted_names(model: nn.Module, parts: Parts, torch_norms_only: bool = False
             f"{' and '.join(f'a {name} head' for name in heads) or 'none'}. Train one with `mixttt fit --model.head "
             f"{head}` or mixttt_pl.add_head, or choose a method that needs none, such as auto or tent."
         )
-    layers = [
-        (n, layer) for n, layer in model.named_modules() if isinstance(layer, TORCH_NORMS) or not torch_norms_only
-    ]
-    of_norms = {weight for name, layer in layers for weight in norm_weights(name, layer)}
+    of_norms = {weight for name, layer in model.named_modules() for weight in norm_weights(name, layer)}
     weights = _named_weights(model, of_norms if settings.weights == "norm" else set())
     auxiliary = set(heads.parameters())
     chosen = set(_leading([weight for weight in weights if weight not in auxiliary], settings.depth))

@@ -30,12 +30,12 @@ class State:
         self.model, self.parts, self.source, self.seed = model, parts, source, seed
         self.objective, self.stages = deepcopy(parts.objective), deepcopy(parts.stages)
         self.budget, self.trace, self.diagnose = Budget(model, parts), Trace(), False
-        self._names = adapted_names(model.original_layout, parts)
+        self.names = adapted_names(model.original_layout, parts)
         self.reset()
 
     def reset(self) -> None:
         """Forgets the stream."""
-        self.model.select(self._names)
+        self.model.select(self.names)
         self.count = self.epoch = 0
         self.waiting: list[Tensor] = []
         """The images since a stream's last update."""
@@ -84,9 +84,6 @@ class State:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Takes over the tensors themselves."""
-        if state["episode"]["names"] is None:
-            names = adapted_names(self.model.original_layout, self.parts, torch_norms_only=True)
-            state = state | {"episode": state["episode"] | {"names": names}}
         self._load_own_parts(state)
         for stage in self.stages:
             stage.load_memory(state["stages"].get(stage.name, {}))

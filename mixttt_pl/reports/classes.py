@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import stats
 
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.evaluation.metrics import Recall, balanced_scores, recalls
 from mixttt_pl.reports.groups import Cell, Group
 from mixttt_pl.reports.paired import pictures_of
 from mixttt_pl.reports.tables import Table, shift_name
+from mixttt_pl.tasks.metrics import Recall, balanced_scores, recalls
 
 FALSE_ALARMS = 0.05
 SHOWN_ROWS = 20
@@ -109,7 +108,7 @@ def balanced_table(groups: list[Group]) -> Table:
 
 
 def _recalls(rows: np.ndarray) -> list[Recall]:
-    return recalls(*(torch.tensor(rows[column].tolist()) for column in ("label", "source_prediction", "prediction")))
+    return recalls(rows["label"], rows["source_prediction"], rows["prediction"])
 
 
 def _change(recall: Recall) -> float:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
-from mixttt_pl.evaluation.comparing import UNCOMPARED
-from mixttt_pl.evaluation.metrics import rate
 from mixttt_pl.evaluation.results import adapts
+from mixttt_pl.evaluation.scoring import mean_of
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts, scores_by_shift, without_clean
 from mixttt_pl.reports.tables import Cell, Score, Table, shift_name, with_best
@@ -97,19 +96,13 @@ def cost_table(groups: list[Group]) -> Table:
     rows: list[list[Cell]] = []
     for group in groups:
         cells, first = group.distinct, group.runs[0].results
-        total = _totals([entry for cell in cells for entry in cell.entries])
+        total = mean_of([entry for cell in cells for entry in cell.entries])
         changed, compared = changes(group)
         errors = [mean_over_shifts(cells, score) for score in ("error", "calibration_error")]
-        speed = rate(total["count"], total["seconds"])
-        troubles = [total["resets"], total["skipped_updates"], total["unreadable_count"]]
-        machine = f"{first['hardware']['device']}, threads: {first['hardware']['threads']}, {first['precision']}"
-        figures = [
-            total["count"],
-            round(total["count"] * changed / compared),
-            *errors,
-            speed and 1000 / speed,
-            *troubles,
-        ]
+        speed = total.images_per_second
+        troubles = [total.resets, total.skipped_updates, total.unreadable_count]
+        machine = f"{first.hardware['device']}, threads: {first.hardware['threads']}, {first.precision}"
+        figures = [total.count, round(total.count * changed / compared), *errors, speed and 1000 / speed, *troubles]
         rows.append([group.name, *figures, machine, relative_cost(group), models[group.weights]])
     header = ["method", "images", "changed", "error", "calibration error", "ms an image", "resets", "skipped updates"]
     note = (
@@ -127,7 +120,7 @@ def health_table(groups: list[Group]) -> Table:
         [group.name, shift_name(*cell.shift), health["summary"]]
         for group in groups
         for cell in group.cells
-        if cell.seed == group.cells[0].seed and (health := cell.entries[-1].get("health"))
+        if cell.seed == group.cells[0].seed and (health := cell.entries[-1].health)
     ]
     note = "What each run said of itself. Only labels show whether adapting helped."
     return Table("Health, without labels", ["method", "shift", "health"], rows, note)
@@ -135,15 +128,14 @@ def health_table(groups: list[Group]) -> Table:
 
 def changes(group: Group) -> tuple[int, int]:
     """How many predictions differ from the unadapted model's, and how many were compared with it."""
-    rows = group.rows[np.concatenate([cell.rows for cell in group.distinct])]
-    rows = rows[rows["source_prediction"] != UNCOMPARED]
-    return int((rows["prediction"] != rows["source_prediction"]).sum()), len(rows)
+    counts = group.task.counts(group.rows[np.concatenate([cell.rows for cell in group.distinct])])
+    return int(counts.changed.sum()), int(counts.compared.sum())
 
 
 def relative_cost(group: Group) -> float | None:
-    """The time of adapting and predicting, as a multiple of plain inference's. Release 0.1 did not time the latter."""
-    timed = _totals([entry for cell in group.cells for entry in cell.entries if entry.get("inference_seconds")])
-    return timed["seconds"] / timed["inference_seconds"] if timed else None
+    """The time of adapting and predicting, as a multiple of plain inference's."""
+    timed = [entry for cell in group.cells for entry in cell.entries if entry.inference_seconds]
+    return sum(e.seconds for e in timed) / sum(e.inference_seconds or 0 for e in timed) if timed else None
 
 
 def mean_error(group: Group, score: str = "error") -> Score | None:
@@ -166,15 +158,8 @@ def _deviation(values: list[float]) -> float | None:
     return stdev(values) if len(values) > 1 else None
 
 
-def _totals(entries: list[dict[str, Any]]) -> Counter[str]:
-    total: Counter[str] = Counter()
-    for entry in entries:
-        total.update({key: value for key, value in entry.items() if isinstance(value, int | float)})
-    return total
-
-
 def _model_names(groups: list[Group]) -> dict[str, str]:
     """For each fingerprint of weights, the end of its checkpoint's name, with the fingerprint if that is shared."""
-    names = {g.weights: "/".join(str(g.runs[0].results["weights"]["checkpoint"]).split("/")[-2:]) for g in groups}
+    names = {g.weights: "/".join(str(g.runs[0].results.weights.checkpoint).split("/")[-2:]) for g in groups}
     uses = Counter(names.values())
     return {weights: name if uses[name] == 1 else f"{name} ({weights[:8]})" for weights, name in names.items()}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.evaluation.comparing import UNCOMPARED
 from mixttt_pl.evaluation.review import REVIEWED, review_order
+from mixttt_pl.tasks.task import UNCOMPARED
 
 DRAWS = 10_000
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,16 +13,29 @@ import numpy as np
 
 from mixttt_pl.data.corruptions.names import CLEAN
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.evaluation.results import RESULTS, Run, adapts, read_run
+from mixttt_pl.evaluation.results import RESULTS, Run, ShiftResults, adapts, read_run
 from mixttt_pl.methods.method import schedule_of
+from mixttt_pl.tasks.task import Task
 
 ShiftKey = tuple[str, int]
 """A shift's name and severity."""
 Key = tuple[int, str, int, int, int]
 """An image's seed, shift, severity, visit and index."""
-# What the runs of one group agree on, beside their weights and data. Release 0.1 recorded no preprocessing or contents.
-SETTINGS = ("name", "method", "batch_size", "precision", "stream", "command", "continued_from", "preprocessing")
-CONTENTS = ("classes", "model", "code", "data_options", "summary")
+# What the runs of one group agree on, beside their data.
+SETTINGS = attrgetter(
+    "name",
+    "method",
+    "batch_size",
+    "precision",
+    "stream",
+    "command",
+    "continued_from",
+    "weights.sha256",
+    "contents.summary",
+)
+DEFINITIONS = attrgetter(
+    "preprocessing", "contents.classes", "contents.model", "contents.code", "contents.data_options"
+)
 CONFIDENCE_NOISE = 1e-5
 
 
@@ -32,13 +46,13 @@ class Cell:
     seed: int
     shift: ShiftKey
     rows: np.ndarray
-    entries: list[dict[str, Any]]
+    entries: list[ShiftResults]
     run: Run
     repeats: "Cell | None" = None
     """An earlier seed's cell that gave the same answers, because the seed changed nothing."""
 
     def score(self, name: str) -> float | None:
-        values = [entry[name] for entry in self.entries if entry.get(name) is not None]
+        values = [value for entry in self.entries if (value := entry.scores.get(name)) is not None]
         return fmean(values) if values else None
 
 
@@ -51,11 +65,15 @@ class Group:
 
     @property
     def method(self) -> dict[str, Any]:
-        return self.runs[0].results["method"]
+        return self.runs[0].results.method
 
     @property
     def weights(self) -> str:
-        return self.runs[0].results["weights"]["sha256"]
+        return self.runs[0].results.weights.sha256
+
+    @property
+    def task(self) -> Task:
+        return self.runs[0].task
 
     @property
     def unit(self) -> str | None:
@@ -65,7 +83,7 @@ class Group:
 
     @cached_property
     def classes(self) -> list[str]:
-        return max((run.classes for run in self.runs), key=len)
+        return max((run.results.classes for run in self.runs), key=len)
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -77,11 +95,11 @@ class Group:
         first_row = 0
         for run in self.runs:
             entries = defaultdict(list)
-            for entry in run.results["shifts"]:
-                entries[entry["name"], entry["severity"]].append(entry)
+            for entry in run.results.shifts:
+                entries[entry.name, entry.severity].append(entry)
             for (name, severity), of_shift in entries.items():
                 rows = first_row + np.flatnonzero((run.rows["shift"] == name) & (run.rows["severity"] == severity))
-                cell = Cell(run.results["seed"], (name, severity), rows, of_shift, run)
+                cell = Cell(run.results.seed, (name, severity), rows, of_shift, run)
                 cell.repeats = next((earlier for earlier in cells if self._same(earlier, cell)), None)
                 cells.append(cell)
             first_row += len(run.rows)
@@ -112,12 +130,12 @@ class Group:
         return {seed: mean for seed, mean in means.items() if mean is not None}
 
     def data_hashes(self) -> dict[ShiftKey, str]:
-        return {(s["name"], s["severity"]): s["sha256"] for run in self.runs for s in run.results["shifts"]}
+        return {(s.name, s.severity): s.sha256 for run in self.runs for s in run.results.shifts}
 
     def _same(self, earlier: Cell, cell: Cell) -> bool:
         if earlier.repeats or earlier.shift != cell.shift or len(earlier.rows) != len(cell.rows):
             return False
-        orders = {content(run, "order") for run in (earlier.run, cell.run)} - {None}
+        orders = {run.results.contents.order for run in (earlier.run, cell.run)} - {None}
         if len(orders) > 1 and self.unit not in (None, "image"):
             return False
         first, second = self.rows[earlier.rows], self.rows[cell.rows]
@@ -145,10 +163,6 @@ def mean_over_shifts(cells: list[Cell], score: str) -> float | None:
     return fmean(map(fmean, values.values())) if values else None
 
 
-def content(run: Run, name: str) -> Any:
-    return run.results.get("contents", {}).get(name)
-
-
 def read_groups(paths: list[Path]) -> list[Group]:
     """From run folders, or folders that hold runs at any depth."""
     folders: dict[Path, Path] = {}
@@ -161,7 +175,7 @@ def read_groups(paths: list[Path]) -> list[Group]:
     for run in _with_shared_names([read_run(folder) for folder in folders.values()]):
         group = next((group for group in groups if all(_joins(run, other) for other in group.runs)), None)
         if group is None:
-            groups.append(group := Group(run.results["name"]))
+            groups.append(group := Group(run.results.name))
         group.runs.append(run)
     uses = Counter(group.name for group in groups)
     for number, group in enumerate(groups, 1):
@@ -172,22 +186,24 @@ def read_groups(paths: list[Path]) -> list[Group]:
 
 def _with_shared_names(runs: list[Run]) -> Iterator[Run]:
     """Gives the same pictures one name in all runs, so that they pair after their folder was renamed."""
-    names = {shift["sha256"]: CLEAN for run in runs for shift in run.results["shifts"] if shift["name"] == CLEAN}
+    names = {shift.sha256: CLEAN for run in runs for shift in run.results.shifts if shift.name == CLEAN}
     for run in runs:
-        first = run.results["shifts"][0]  # A run on a plain folder has no other, but for its repeats.
-        yield run.with_shift_name(names.setdefault(first["sha256"], first["name"])) if first.get("folder") else run
+        first = run.results.shifts[0]  # A run on a plain folder has no other, but for its repeats.
+        yield run.with_shift_name(names.setdefault(first.sha256, first.name)) if first.folder else run
 
 
 def _joins(run: Run, other: Run) -> bool:
     """Whether two runs are parts of one experiment."""
     own, theirs = run.results, other.results
-    recorded = [key for key in SETTINGS if key in own and key in theirs]
-    if own["weights"]["sha256"] != theirs["weights"]["sha256"] or any(own[key] != theirs[key] for key in recorded):
+    if SETTINGS(own) != SETTINGS(theirs) or not _agree(DEFINITIONS(own), DEFINITIONS(theirs)):
         return False
-    if "contents" in own and "contents" in theirs and any(content(run, k) != content(other, k) for k in CONTENTS):
-        return False
-    shifts = {(shift["name"], shift["severity"]): shift for shift in theirs["shifts"]}
-    shared = [(s, shifts[s["name"], s["severity"]]) for s in own["shifts"] if (s["name"], s["severity"]) in shifts]
-    if own["seed"] == theirs["seed"]:  # The seed chooses the source images, so only equal seeds must agree on them.
-        return not shared and (own["source"] or {}).get("sha256") == (theirs["source"] or {}).get("sha256")
-    return all(a[key] == b[key] for a, b in shared for key in ("sha256", "labels_sha256") if key in a and key in b)
+    shifts = {(shift.name, shift.severity): shift for shift in theirs.shifts}
+    shared = [(s, shifts[s.name, s.severity]) for s in own.shifts if (s.name, s.severity) in shifts]
+    if own.seed == theirs.seed:  # The seed chooses the source images, so only equal seeds must agree on them.
+        return not shared and (own.source and own.source.sha256) == (theirs.source and theirs.source.sha256)
+    return all(_agree((a.sha256, a.labels_sha256), (b.sha256, b.labels_sha256)) for a, b in shared)
+
+
+def _agree(first: tuple, second: tuple) -> bool:
+    """Where both are known."""
+    return all(a is None or b is None or a == b for a, b in zip(first, second, strict=True))

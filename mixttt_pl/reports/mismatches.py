@@ -6,23 +6,23 @@ from typing import Any
 
 from mixttt_pl.evaluation.results import Run
 from mixttt_pl.methods.method import schedule_of
-from mixttt_pl.reports.groups import Group, content
+from mixttt_pl.reports.groups import Group
 
 # What to call each thing, and how to read it from a run. None means that a run has no say in it.
 FACTS: dict[str, Callable[[Run], Any]] = {
-    "weights": lambda run: _short(run.results["weights"]["sha256"]),
-    "the model's definition": lambda run: _short(content(run, "model")),
-    "class names": lambda run: _short(content(run, "classes")),
-    "preprocessing": lambda run: _text(run.results.get("preprocessing")),
-    "precision": lambda run: run.results["precision"],
-    "stream": lambda run: run.results["stream"],
-    "data options": lambda run: _text(content(run, "data_options")),
-    "command": lambda run: run.results["command"],
-    "corruptions": lambda run: run.results["corruptions"],
-    "the state that they continued from": lambda run: _short(run.results["continued_from"]) or "none",
-    "the source summary": lambda run: _short(content(run, "summary")),
-    "seed": lambda run: run.results["seed"],
-    "protocol": lambda run: "offline" if schedule_of(run.results["method"]).whole_set else "one pass",
+    "weights": lambda run: _short(run.results.weights.sha256),
+    "the model's definition": lambda run: _short(run.results.contents.model),
+    "class names": lambda run: _short(run.results.contents.classes),
+    "preprocessing": lambda run: _text(run.results.preprocessing),
+    "precision": lambda run: run.results.precision,
+    "stream": lambda run: run.results.stream,
+    "data options": lambda run: _text(run.results.contents.data_options),
+    "command": lambda run: run.results.command,
+    "corruptions": lambda run: run.results.corruptions,
+    "the state that they continued from": lambda run: _short(run.results.continued_from) or "none",
+    "the source summary": lambda run: _short(run.results.contents.summary),
+    "seed": lambda run: run.results.seed,
+    "protocol": lambda run: "offline" if schedule_of(run.results.method).whole_set else "one pass",
 }
 
 
@@ -32,13 +32,13 @@ def mismatches(groups: list[Group]) -> list[str]:
     for what, read in FACTS.items():
         notes += _listed(what, {group.name: _among(group.runs, read) for group in groups})
     batched = [group for group in groups if group.unit == "batch"]
-    notes += _listed("batch size", {group.name: group.runs[0].results["batch_size"] for group in batched})
+    notes += _listed("batch size", {group.name: group.runs[0].results.batch_size for group in batched})
     notes += _listed("the number of images", {group.name: len(group.rows) for group in groups})
     hashes = {group.name: group.data_hashes() for group in groups}
     notes += _listed("shifts", {name: ", ".join(f"{n} {s}" for n, s in sorted(own)) for name, own in hashes.items()})
     for shift in sorted({shift for own in hashes.values() for shift in own}):
         for what, key in (("data", "sha256"), ("labels", "labels_sha256")):
-            found = {g.name: _short(c.entries[0].get(key)) for g in groups for c in g.cells if c.shift == shift}
+            found = {g.name: _short(getattr(c.entries[0], key)) for g in groups for c in g.cells if c.shift == shift}
             if differing := _listed(f"the {what} of {shift[0]} {shift[1]}", found):
                 notes += differing
                 break
@@ -58,12 +58,12 @@ def repeated_seeds(groups: list[Group]) -> list[str]:
 
 def _source_mismatches(groups: list[Group]) -> list[str]:
     """The seed chooses the source images, so they are compared seed by seed."""
-    for seed in sorted({run.results["seed"] for group in groups for run in group.runs}):
+    for seed in sorted({run.results.seed for group in groups for run in group.runs}):
         pools = {
-            group.name: f"{source['count']} images, {_short(source['sha256'])}"
+            group.name: f"{source.count} images, {_short(source.sha256)}"
             for group in groups
             for run in group.runs
-            if run.results["seed"] == seed and (source := run.results["source"])
+            if run.results.seed == seed and (source := run.results.source)
         }
         if notes := _listed("source images", pools):
             return notes
@@ -71,7 +71,7 @@ def _source_mismatches(groups: list[Group]) -> list[str]:
 
 
 def _code_mismatches(groups: list[Group]) -> list[str]:
-    code = {group.name: content(group.runs[0], "code") or {} for group in groups}
+    code = {group.name: group.runs[0].results.contents.code or {} for group in groups}
     return [
         note
         for path in sorted({path for digests in code.values() for path in digests})

@@ -150,6 +150,6 @@ def _weights(rows: np.ndarray, balanced: bool) -> np.ndarray:
 
 def is_base_of(base: Group, group: Group) -> bool:
     """Whether `group` is `base` with mixing."""
-    same_setting = base.weights == group.weights and base.runs[0].results["stream"] == group.runs[0].results["stream"]
+    same_setting = base.weights == group.weights and base.runs[0].results.stream == group.runs[0].results.stream
     unmixed = group.method | {"mixup": None, "pool_size": base.method["pool_size"]}
     return same_setting and group.method["mixup"] is not None and base.method == unmixed

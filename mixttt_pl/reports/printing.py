@@ -3,51 +3,78 @@
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mixttt_pl.common.text import printable
 from mixttt_pl.data.classes import some
-from mixttt_pl.evaluation.results import read_run
+from mixttt_pl.evaluation.results import RESULTS, Measures, Results, read_run
 from mixttt_pl.evaluation.review import REVIEW
-from mixttt_pl.reports import classes
 from mixttt_pl.reports.groups import Group
-from mixttt_pl.reports.tables import run_table
+from mixttt_pl.reports.tables import Table, shift_name
+from mixttt_pl.tasks.choice import task_named
 
-BALANCED = {
-    "source_balanced_error": "unadapted\nbalanced",
-    "balanced_error": "balanced\nerror",
-    "majority_error": "error of the\ncommonest class",
-    "source_auroc": "unadapted\nAUROC",
-    "auroc": "AUROC",
+BALANCED = {"balanced_error": "balanced error", "majority_error": "error of the commonest class", "auroc": "AUROC"}
+TROUBLES = {
+    "unreadable_count": "unreadable images were left out",
+    "skipped_updates": "updates were not finite, and were skipped",
+    "fallbacks": "images got the source model's prediction, since the adapted one was not finite",
+    "resets": "returns to the source weights",
 }
 PRINTED_CLASSES = 10
 
 
-def print_run(results: dict[str, Any], folder: Path) -> None:
-    """The classes whose recall clearly fell, then the scores, and for `predict` how to learn its effect."""
-    if results["mean"]["error"] is None:
-        run_table(results).print()
-        if "changed" in results["mean"]:
-            print(printable(_invitation(results, folder)))
-        return
-    group = Group(results["name"], [read_run(folder)])
+def print_run(results: Results, folder: Path) -> None:
+    """The classes that clearly fell, the scores and the health; and without labels, how to learn the effect."""
+    task = task_named(results.task)
+    scores = _run_table(results, f"{results.name}, {results.precision}", task.score_titles, with_cost=True)
+    if labelled := results.mean.scores[task.main_score] is not None:
+        _print_by_class(Group(results.name, [read_run(folder)]), scores)
+    else:
+        scores.print()
+    lines = [results.plan]
+    lines += [
+        f"Health of {shift_name(shift.name, shift.severity, shift.visit)}: {shift.health['summary']}"
+        for shift in results.shifts
+        if shift.health
+    ]
+    lines += [
+        f"{n} {trouble}: see {RESULTS}." for key, trouble in TROUBLES.items() if (n := getattr(results.mean, key))
+    ]
+    lines += [None if labelled else _invitation(results, folder), f"The results are in {folder}."]
+    print(*(printable(line) for line in lines if line), sep="\n")
+
+
+def _print_by_class(group: Group, scores: Table) -> None:
+    from mixttt_pl.reports import classes  # SciPy's statistics are slow to import.
+
     if fallen := classes.falls(group):
         print(printable(f"Recall clearly fell {classes.named(fallen)}."), end="\n\n")
-    run_table(results).print()
-    if results["mean"].get("balanced_error") is not None:
-        replace(run_table(results, BALANCED), title="Balanced error").print()
-    recall = classes.recall_table([group], {group.name: fallen})
-    replace(recall, header=recall.header[1:], rows=[row[1:] for row in recall.rows], limit=PRINTED_CLASSES).print()
+    scores.print()
+    if len((balanced := _run_table(group.runs[0].results, "Balanced error", BALANCED)).header) > 1:
+        balanced.print()
+    table = classes.recall_table([group], {group.name: fallen})
+    replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], limit=PRINTED_CLASSES).print()
 
 
-def _invitation(results: dict[str, Any], folder: Path) -> str:
-    count, compared, changed = (results["mean"][key] for key in ("count", "compared", "changed"))
+def _run_table(results: Results, title: str, scores: dict[str, str], with_cost: bool = False) -> Table:
+    """Each of the `scores` that the run has, after the unadapted model's."""
+    columns: dict[str, str] = {}
+    for key, heading in scores.items():
+        columns |= {f"source_{key}": f"unadapted {heading}", key: heading}
+    columns = {"count": "images", **columns, "images_per_second": "images/s"} if with_cost else columns
+    columns = {key: heading for key, heading in columns.items() if results.mean.plain().get(key) is not None}
+    named: list[tuple[str, Measures]] = [(shift_name(s.name, s.severity, s.visit), s) for s in results.shifts]
+    named += [("mean", results.mean)] if len(named) > 1 else []
+    return Table(title, ["shift", *columns.values()], [[name, *map(own.plain().get, columns)] for name, own in named])
+
+
+def _invitation(results: Results, folder: Path) -> str:
+    count, compared, changed = results.mean.count, results.mean.compared, results.mean.changed
     sampled = f" sampled from {count:,}" if compared < count else ""
     found = f"Adapting changed {changed:,} of {compared:,} predictions{sampled}."
-    if not changed:
+    if not (changed and (folder / REVIEW).exists()):
         return found
     command = shlex.join(["mixttt", "report", str(folder), "--labels", str(folder / REVIEW)])
     return (
         f"{found} To learn whether for the better, type the class of each picture in {folder / REVIEW} "
-        f"({some(results['classes'])}), and run: {command}"
+        f"({some(results.classes)}), and run: {command}"
     )

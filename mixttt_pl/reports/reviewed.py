@@ -21,37 +21,37 @@ from mixttt_pl.reports.tables import Cell, Table
 def reviewed_report(groups: list[Group], table: Path) -> Report:
     """The run's usual report, led by what the labels in `table` show."""
     runs = [run for group in groups for run in group.runs]
-    if len(runs) > 1 or runs[0].results["command"] != "predict":
+    if len(runs) > 1 or runs[0].results.command != "predict":
         raise ValueError(f"--labels goes with one run of `mixttt predict`: the one that wrote the {REVIEW}.")
     run, rows = runs[0], runs[0].rows.copy()
     names = np.array([picture_name(row) for row in read_predictions(run.folder)])
     rows["label"] = _read_review(table, run, names)
-    columns = rows["source_prediction"], rows["prediction"], rows["label"], run.results["seed"]
+    columns = rows["source_prediction"], rows["prediction"], rows["label"], run.results.seed
     found, reviewed = effect(*columns), reviewed_rows(*columns)
     report = compare(groups, [])
     tables = {"effect": _effect_table(groups[0].name, found)}
     if len(reviewed):
-        tables["reviewed"] = _pictures_table(names[reviewed], rows[reviewed], run.classes)
+        tables["reviewed"] = _pictures_table(names[reviewed], rows[reviewed], run.results.classes)
     if found.skipped:
         report.remarks.append(
             f"Rows left without a label: {found.skipped}. The interval allows that each was fixed or broken, so "
             "labelling them would narrow it."
         )
-    harm = _harm(rows[reviewed], run.classes)
+    harm = _harm(rows[reviewed], run.results.classes)
     answer = (f"{harm}; by" if harm else "By") + f" the review, {_answer(groups[0].name, found)}"
     return replace(report, answer=answer, tables=tables | report.tables)
 
 
 def _read_review(table: Path, run: Run, names: np.ndarray) -> np.ndarray:
     """Each row's label, or -1."""
-    drawn = review_order(run.rows["source_prediction"], run.rows["prediction"], run.results["seed"])[:REVIEWED]
+    drawn = review_order(run.rows["source_prediction"], run.rows["prediction"], run.results.seed)[:REVIEWED]
     if not len(drawn):
         table.stat()  # There was nothing to label, but a mistyped name is still an error.
         return np.full(len(names), UNLABELLED)
     pictures, picture_of = np.unique(names, return_inverse=True)
     own = run.folder / REVIEW
     try:
-        labels, stray = read_labels(table, run.folder, pictures.tolist(), run.classes)
+        labels, stray = read_labels(table, run.folder, pictures.tolist(), run.results.classes)
     except ValueError as error:
         advice = f"In {own}, type each picture's class beside its path, and leave it empty where you cannot tell."
         raise ValueError(f"{error} {advice}") from error

@@ -13,16 +13,6 @@ from rich.text import Text
 
 from mixttt_pl.common.text import csv_text, latex_text, markdown_text, printable
 
-RUN_COLUMNS = {
-    "count": "images",
-    "source_error": "unadapted\nerror",
-    "error": "error",
-    "calibration_error": "calib.\nerror",
-    "fixed": "fixed",
-    "broken": "broken",
-    "images_per_second": "images/s",
-}
-
 
 @dataclass(frozen=True)
 class Score:
@@ -106,17 +96,6 @@ class Table:
         if isinstance(cell, Score):
             return " ± ".join(self._show(value) for value in (cell.value, cell.deviation) if value is not None)
         return "" if cell is None else f"{cell:.{self.digits}f}" if isinstance(cell, float) else str(cell)
-
-
-def run_table(results: dict[str, Any], columns: dict[str, str] = RUN_COLUMNS) -> Table:
-    """`columns` gives the heading for each key of results.json."""
-    columns = {key: name for key, name in columns.items() if results["mean"][key] is not None}
-    named = [
-        (shift_name(shift["name"], shift["severity"], shift.get("visit", 1)), shift) for shift in results["shifts"]
-    ]
-    named += [("mean", results["mean"])] if len(named) > 1 else []
-    rows = [[name, *(values[key] for key in columns)] for name, values in named]
-    return Table(f"{results['name']}, {results['precision']}", ["shift", *columns.values()], rows)
 
 
 def shift_name(name: str, severity: int, visit: int = 1) -> str:

@@ -2,47 +2,86 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
 from mixttt_pl.common.differences import differences
-from mixttt_pl.storage.files import check_version, write_text
+from mixttt_pl.storage.files import read_json, write_json
 from mixttt_pl.storage.journal import discard
-from mixttt_pl.storage.migrations import FORMAT_VERSION, migrated
+from mixttt_pl.storage.migrations import FORMAT_VERSION, read
 
 CLAIM = "run.json"
 WORK = ("results.json", "predictions.csv", "diagnostics.npz", "tuned.yaml", "trials.json", "*.ckpt", "journal/*")
 OUTPUTS = ("config.yaml", *WORK)
 Identity = dict[str, Any]
+Settings = TypeVar("Settings")
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Which run some work belongs to. Only a migration fills in more than the identity.
+
+    Args:
+        identity: All that decides the results, by contents. None if that is not known.
+        implied: The settings under which the work goes on as it began, in the layout of a config.
+        unknown: The parts of the identity that are not compared, as dotted names.
+        expected: What is known in their place: some of a run's identity or of its further facts.
+    """
+
+    identity: Identity | None = None
+    implied: dict[str, Any] = field(default_factory=dict)
+    unknown: list[str] = field(default_factory=list)
+    expected: dict[str, Any] = field(default_factory=dict)
+
+    def changes(self, identity: Identity, facts: Mapping[str, Any]) -> list[str]:
+        """A line for each way in which a run is not this one."""
+        skipped = tuple(name + end for name in self.unknown for end in " .")
+        lines = [line for line in differences(self.identity or identity, identity) if not line.startswith(skipped)]
+        return lines or differences(self.expected, _part(identity | dict(facts), self.expected))
+
+    def applied_to(self, request: Settings) -> Settings:
+        """A dataclass with the implied settings: in its sections, and where one of its own is None."""
+        changes = {}
+        for name, value in self.implied.items():
+            if not hasattr(request, name):  # The claim is of another command, which refuses it.
+                continue
+            if isinstance(value, dict):
+                changes[name] = replace(getattr(request, name), **value)
+            elif getattr(request, name) is None:
+                changes[name] = value
+        return replace(request, **changes)  # type: ignore[type-var]
 
 
 def new_folder(parent: str, name: str) -> Path:
     return Path(parent) / f"{name}-{datetime.now():%Y%m%d-%H%M%S-%f}"
 
 
-def recorded_part(stored: Identity, wanted: Identity) -> Identity:
-    """`wanted` without the keys, at any depth, that `stored` lacks."""
-    return {
-        key: recorded_part(stored[key], value) if isinstance(value, dict) and isinstance(stored[key], dict) else value
-        for key, value in wanted.items()
-        if key in stored
-    }
+def read_claim(folder: Path) -> Claim:
+    """That of the work in a folder. It is empty if there is none."""
+    if not ((folder / CLAIM).exists() and _holds_work(folder)):
+        return Claim()
+    stored = read(folder / CLAIM, "claim")
+    return Claim(**{name: stored[name] for name in Claim.__dataclass_fields__ if name in stored})
+
+
+def write_claim(folder: Path, identity: Identity, implied: dict[str, Any]) -> None:
+    """Call it before adding work to a claimed folder, whose claim may have lacked parts of the identity."""
+    write_json(folder / CLAIM, {"format_version": FORMAT_VERSION, "identity": identity, "implied": implied})
 
 
 @contextmanager
-def claim(
-    folder: Path, identity: Mapping[str, Any], comparable: Callable[[Identity, Identity], Identity] = recorded_part
-) -> Iterator[None]:
+def claim(folder: Path, identity: Identity, **facts: Any) -> Iterator[None]:
     """Holds a folder for the run that `identity` describes. Once it holds work, only the same run may come back.
 
     Args:
-        comparable: Release 0.1 recorded less. Given its identity and this one, gives what to compare with its own.
+        facts: For a claim that has `expected` values.
     """
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -50,26 +89,23 @@ def claim(
     except Timeout:
         raise ValueError(f"Another run is writing to {folder}.") from None
     with lock:
-        path, wanted = folder / CLAIM, json.loads(json.dumps(identity, default=str))
+        path, identity = folder / CLAIM, json.loads(json.dumps(identity, default=str))
         if path.exists() and _holds_work(folder):
-            stored = _read_claim(folder)
-            if not stored.get("complete"):
-                wanted = comparable(stored["identity"], wanted)
-            changed = differences(stored["identity"], wanted)
+            stored = read_claim(folder)
+            changed = stored.changes(identity, facts)
             unfinished = (folder / "journal").exists() and not (folder / "results.json").exists()
             if changed and unfinished and all(line.startswith("revisions") for line in changed):
                 log.warning("%s was begun by an earlier revision of this method, so the run starts again.", folder)
                 discard(folder / "journal")
-                _write_claim(folder, wanted)
+                write_claim(folder, identity, stored.implied)
             elif changed:
                 raise ValueError(f"{folder} holds a different run ({'; '.join(changed[:6])}). Choose another --out.")
-        elif path.exists():
-            read_json(path, FORMAT_VERSION)  # Refuses a user's file of this name.
-            _write_claim(folder, wanted)
-        elif taken := [file.name for pattern in OUTPUTS for file in folder.glob(pattern)]:
-            raise ValueError(f"{folder} already holds {', '.join(taken)}. Choose another --out.")
         else:
-            _write_claim(folder, wanted)
+            if path.exists():
+                read_json(path, FORMAT_VERSION)  # Refuses a user's file of this name.
+            elif taken := [file.name for pattern in OUTPUTS for file in folder.glob(pattern)]:
+                raise ValueError(f"{folder} already holds {', '.join(taken)}. Choose another --out.")
+            write_claim(folder, identity, {})
         try:
             yield
         except BaseException:
@@ -79,51 +115,11 @@ def claim(
             raise
 
 
-def complete_claim(folder: Path, identity: Mapping[str, Any]) -> None:
-    """Records the whole identity in a claimed folder, before more work is added to what release 0.1 did there."""
-    if begun_on_release(folder):
-        _write_claim(folder, identity, begun_on="0.1")
-
-
-def begun_on_release(folder: Path) -> bool:
-    """Whether the folder holds work of release 0.1."""
-    if not ((folder / CLAIM).exists() and _holds_work(folder)):
-        return False
-    stored = read_json(folder / CLAIM, FORMAT_VERSION)
-    return not stored.get("complete") or "begun_on" in stored
-
-
-def has_legacy_order(folder: Path) -> bool:
-    """Whether the folder holds work of a run that took its pictures in the order of their paths as text."""
-    if not ((folder / CLAIM).exists() and _holds_work(folder)):
-        return False
-    return "file_order" not in read_json(folder / CLAIM, FORMAT_VERSION)["identity"]
-
-
-def uses_own_statistics(folder: Path) -> bool:
-    """Whether the folder holds work of a run of version 1 with batch statistics, whose small calls had no others."""
-    return has_legacy_order(folder) and _read_claim(folder)["identity"].get("method", {}).get("small_call") == 0
-
-
-def _read_claim(folder: Path) -> dict[str, Any]:
-    return migrated(read_json(folder / CLAIM, FORMAT_VERSION), "claim", folder / CLAIM)
-
-
-def read_json(path: Path, newest: int) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
-    check_version(content if isinstance(content, dict) else {}, newest, path)
-    return content
-
-
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps(content, indent=1, allow_nan=False, default=str) + "\n")
-
-
-def _write_claim(folder: Path, identity: Mapping[str, Any], **marks: str) -> None:
-    write_json(folder / CLAIM, {"format_version": FORMAT_VERSION, "complete": True, **marks, "identity": identity})
+def _part(whole: Any, like: Any) -> Any:
+    """Of `whole`, the keys that `like` has, at any depth."""
+    if isinstance(whole, dict) and isinstance(like, dict):
+        return {key: _part(whole.get(key), value) for key, value in like.items()}
+    return whole
 
 
 def _holds_work(folder: Path) -> bool:

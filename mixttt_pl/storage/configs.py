@@ -67,9 +67,3 @@ def _moved(part: Any) -> Any:
     if isinstance(part, dict) and "class_path" in part:
         return part | {"class_path": _moved(part["class_path"])}
     return part.rpartition(".")[2] if isinstance(part, str) and part.startswith(OLD_PACKAGE) else part
-
-
-def first_resizing(model: str | None) -> Section:
-    """The model options with which release 0.1 resized pictures for a library's model."""
-    of_library = str(model).startswith(("timm/", "torchvision/"))
-    return {"resize": "fit", "crop_share": 1.0, "interpolation": "bicubic"} if of_library else {}

@@ -1,6 +1,7 @@
 """Stored files: written whole or not at all, and marked with a format version."""
 
 import errno
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -54,3 +55,16 @@ def check_version(content: Mapping[str, Any], newest: int, path: Path) -> None:
         raise ValueError(
             f"{path} has format version {version}, and this release reads up to {newest}. Upgrade mixttt-pl."
         )
+
+
+def read_json(path: Path, newest: int) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+    check_version(content if isinstance(content, dict) else {}, newest, path)
+    return content
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=1, allow_nan=False, default=str) + "\n")

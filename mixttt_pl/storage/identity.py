@@ -14,13 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from mixttt_pl.storage.claims import Identity
-
-
-def released_part(stored: Identity, wanted: Identity) -> Identity:
-    """What release 0.1 recorded of an evaluation or a search. Whether the last state is saved changes no result."""
-    return {key: wanted.get(key) for key in stored} | {"save_adapted": stored.get("save_adapted")}
-
 
 def digest(plain: Any) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True, default=str).encode()).hexdigest()

@@ -9,8 +9,8 @@ from uuid import uuid4
 import torch
 from torch import Tensor
 
-from mixttt_pl.storage.migrations import FORMAT_VERSION, migrated
-from mixttt_pl.storage.tensors import read_tensors, write_tensors
+from mixttt_pl.storage.migrations import FORMAT_VERSION, read
+from mixttt_pl.storage.tensors import write_tensors
 
 Piece = dict[str, dict[Any, Any]]
 """Some finished work. Named tables, each of equally long columns with `position` among them, and "unreadable",
@@ -72,13 +72,15 @@ def discard(folder: Path) -> None:
 
 
 def joined(pieces: list[Piece]) -> Piece:
+    """Each table has the columns that all its parts have."""
     whole: Piece = {}
     for table in {table for piece in pieces for table in piece}:
         parts = [piece[table] for piece in pieces if table in piece]
         if table == "unreadable":
             whole[table] = {position: value for part in parts for position, value in part.items()}
         else:
-            whole[table] = {column: torch.cat([part[column] for part in parts]) for column in parts[0]}
+            columns = [column for column in parts[0] if all(column in part for part in parts)]
+            whole[table] = {column: torch.cat([part[column] for part in parts]) for column in columns}
     return whole
 
 
@@ -97,4 +99,4 @@ def _write(content: dict[str, Any], path: Path) -> None:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    return migrated(read_tensors(path), "journal", path)["content"]
+    return read(path, "journal")["content"]

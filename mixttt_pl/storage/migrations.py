@@ -1,17 +1,22 @@
-"""Brings the content of a stored file from its format version to today's, by pure functions."""
+"""Brings the content of a stored file from its format version to today's, and is the one way to read one."""
 
+import csv
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _NormBase
 
-from mixttt_pl.storage.configs import names_old_stages, with_todays_settings, with_todays_stages
-from mixttt_pl.storage.files import check_version
+from mixttt_pl.storage.configs import with_todays_settings, with_todays_stages
+from mixttt_pl.storage.files import check_version, read_json
+from mixttt_pl.storage.old_runs import checkpoint_with_its_claim, claim_with_what_it_implies, results_with_every_key
+from mixttt_pl.storage.tensors import read_tensors
 
 FORMAT_VERSION = 2
 Content = dict[str, Any]
-Kind = Literal["checkpoint", "stream", "summary", "claim", "results", "journal"]
+Kind = Literal["checkpoint", "stream", "summary", "claim", "results", "trials", "journal"]
 
 
 def _export_as_a_list_of_shifts(checkpoint: Content) -> Content:
@@ -30,6 +35,11 @@ def _origin_with_todays_stages(checkpoint: Content) -> Content:
     return checkpoint | {
         "adapted_from": origin | {"method": with_todays_settings(with_todays_stages(origin["method"]))}
     }
+
+
+def _holdout_by_position(checkpoint: Content) -> Content:
+    """The first checkpoints held out the last images, and did not record them; the earliest not even their number."""
+    return {"source_count": None, "held_out": None} | checkpoint if "holdout" in checkpoint else checkpoint
 
 
 def _stream_with_stages(stream: Content) -> Content:
@@ -63,28 +73,28 @@ def _summary_marked_if_of_probabilities(summary: Content) -> Content:
     return summary | {"identity": summary["identity"] | {"of_probabilities": True}}
 
 
-def _claim_with_revisions(claim: Content) -> Content:
-    """Our own methods were at their first revision, and small calls used their own statistics alone."""
-    identity = claim.get("identity")
-    if not isinstance(identity, dict) or "method" not in identity:  # That of fit.
-        return claim
-    method = with_todays_settings(identity["method"])
-    if "stream" not in identity:  # That of tune.
-        return claim | {"identity": identity | {"method": method}}
-    revisions = {"auto": 1} if names_old_stages(method) else None
-    method = with_todays_stages(method) | ({"small_call": 0} if method["statistics"] == "batch" else {})
-    return claim | {"identity": identity | {"method": method, "revisions": revisions}}
-
-
 MIGRATIONS: dict[int, dict[Kind, list[Callable[[Content], Content]]]] = {
     2: {
-        "checkpoint": [_export_as_a_list_of_shifts, _origin_with_todays_stages],
+        "checkpoint": [_export_as_a_list_of_shifts, _origin_with_todays_stages, _holdout_by_position],
         "stream": [_stream_with_stages, _stream_without_a_window],
         "summary": [_summary_marked_if_of_probabilities],
-        "claim": [_claim_with_revisions],
     },
 }
 """By the version that they lead to and the kind of file, in the order in which they run."""
+COMPLETIONS: dict[int, dict[Kind, Callable[[Content, Path], Content]]] = {
+    2: {
+        "checkpoint": checkpoint_with_its_claim,
+        "claim": claim_with_what_it_implies,
+        "results": results_with_every_key,
+    },
+}
+"""Likewise, the migrations that also read the files in the same folder. They run after the others."""
+
+
+def read(path: Path, kind: Kind) -> Content:
+    """A file that mixttt wrote, as today's release would have written it."""
+    content = read_json(path, FORMAT_VERSION) if path.suffix == ".json" else read_tensors(path)
+    return migrated(content, kind, path)
 
 
 def migrated(content: Content, kind: Kind, path: Path) -> Content:
@@ -93,4 +103,22 @@ def migrated(content: Content, kind: Kind, path: Path) -> Content:
     for version in range(content["format_version"] + 1, FORMAT_VERSION + 1):
         for migration in MIGRATIONS[version].get(kind, []):
             content = migration(content)
+        if completion := COMPLETIONS[version].get(kind):
+            try:
+                content = completion(content, path.parent)
+            except (KeyError, csv.Error) as error:
+                raise ValueError(f"{path.parent} holds files that are not as mixttt wrote them: {error}") from error
     return content | {"format_version": FORMAT_VERSION}
+
+
+def migrated_stream(state: Content, model: nn.Module, names: list[str], norms_only: bool) -> Content:
+    """A Loop's state for a model of which the weights `names` adapt.
+
+    The first states had no version and no names, and only torch's own classes counted as norm layers.
+    """
+    state = migrated({"format_version": 1} | state, "stream", Path("The state"))
+    if state["episode"]["names"] is not None:
+        return state
+    kinds = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm) if norms_only else nn.Module
+    names = [name for name in names if isinstance(model.get_submodule(name.rpartition(".")[0]), kinds)]
+    return state | {"episode": state["episode"] | {"names": names}}

@@ -1,25 +1,13 @@
 """Writes a report's files, and replaces or deletes only those that an earlier report wrote."""
 
 import hashlib
-import re
 from pathlib import Path
 
-from mixttt_pl.storage.claims import read_json, write_json
-from mixttt_pl.storage.files import write_text
+from mixttt_pl.storage.files import read_json, write_json, write_text
+from mixttt_pl.storage.old_runs import unlisted_report_files
 
 FORMAT_VERSION = 1
 PAGE, MANIFEST = "report.html", ".report.json"
-# Release 0.1 kept no manifest. Its files are known by how they start, in a folder that holds its page.
-RELEASED_STARTS = {
-    PAGE: r"<!doctype html>.{0,200}<title>Test-time training report</title>",
-    "report.md": r"> The runs differ in |## (Did it help\?|Error by shift|Calibration and cost)\n",
-    "report.tex": r"\\begin\{table\}\n\\caption\{(Did it help\?|Error by shift|Calibration and cost)\}",
-    "differences.csv": r"method,against,difference,95% from,to,verdict,",
-    "errors.csv": r"shift,[^\n]*\r\n",
-    "cost.csv": r"method,images,changed,error,calibration error,",
-    "drift.csv": r"method,step,error,weight drift,feature drift,",
-    "drift_differences.csv": r"method,against,step,measure,difference,",
-}
 
 
 def write_files(out: Path, files: dict[str, str]) -> None:
@@ -43,12 +31,10 @@ def write_files(out: Path, files: dict[str, str]) -> None:
 def _earlier_files(out: Path) -> dict[str, str]:
     """The SHA-256 of each file that is still as a report wrote it."""
     present = {path.name for path in out.glob("*") if path.is_file()}
-    if MANIFEST in present:
-        listed = read_json(out / MANIFEST, FORMAT_VERSION)["files"]
-        return {name: sha for name, sha in listed if name in present and _digest((out / name).read_bytes()) == sha}
-    contents = {name: (out / name).read_bytes() for name in RELEASED_STARTS if name in present}
-    released = [name for name, text in contents.items() if re.match(RELEASED_STARTS[name].encode(), text, re.DOTALL)]
-    return {name: _digest(contents[name]) for name in released} if PAGE in released else {}
+    if MANIFEST not in present:
+        return {name: _digest((out / name).read_bytes()) for name in unlisted_report_files(out)}
+    listed = read_json(out / MANIFEST, FORMAT_VERSION)["files"]
+    return {name: sha for name, sha in listed if name in present and _digest((out / name).read_bytes()) == sha}
 
 
 def _digest(content: bytes) -> str:

@@ -1,10 +1,43 @@
 """What the Loop, the methods and a run ask of a kind of output."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+
+UNCOMPARED = -1
+"""The source prediction of an image that the unadapted model did not see."""
+Tallies = Any
+"""NumPy columns with a row for each image, in a dictionary or a structured array. `label` is the truth, or -1."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """What a run knows of an image beside its pixels. None of it reaches the Loop."""
+
+    truth: np.ndarray | None = None
+
+
+class Counts(NamedTuple):
+    """For each image, a number of places. `wrong` and `source_wrong` count among the `labelled`."""
+
+    compared: np.ndarray
+    changed: np.ndarray
+    labelled: np.ndarray
+    wrong: np.ndarray
+    source_wrong: np.ndarray
+
+
+@dataclass(frozen=True)
+class Scores:
+    """In percent, and None where the labels do not give one. The unadapted model's names start with `source_`."""
+
+    overall: dict[str, Any]
+    by_class: dict[int, dict[str, Any]] = field(default_factory=dict)
 
 
 class Task(ABC):
@@ -18,6 +51,10 @@ class Task(ABC):
     """Whether an image has just one class, so that a stream can be sorted or skewed by class."""
     spatial: ClassVar[bool] = False
     """Whether the places are the image's own. Images may then differ in size, and no view may crop or move them."""
+    score_titles: ClassVar[dict[str, str]]
+    """The scores that a run prints, by their names in results.json. The first is the main one."""
+    listed: ClassVar[dict[str, type]] = {}
+    """The tallies that a report reads back from predictions.csv."""
 
     def read(self, output: Tensor) -> Tensor:
         """From the model's own logits. A single logit z, for two classes, becomes [0, z]."""
@@ -62,3 +99,32 @@ class Task(ABC):
     @abstractmethod
     def agreement_score(self, means: Tensor) -> Tensor:
         """From ... x 3 x S means of `agreement`, one differentiable score that a collapse to one class cannot raise."""
+
+    # Scoring a run
+
+    @property
+    def main_score(self) -> str:
+        return next(iter(self.score_titles))
+
+    def tally(self, adapted: Tensor, unadapted: Tensor, compared: Tensor, cases: Iterable[Case]) -> dict[str, Tensor]:
+        """What a run keeps of each image, on the CPU, with its `predictions` as `prediction`.
+
+        Args:
+            compared: The rows for which `unadapted` holds logits.
+        """
+        raise NotImplementedError
+
+    def counts(self, tallies: Tallies) -> Counts:
+        """Of tallies that hold every place's `label`, `prediction` and `source_prediction`."""
+        labels, before, after = (tallies[name] for name in ("label", "source_prediction", "prediction"))
+        compared, known = before != UNCOMPARED, labels >= 0
+        flags = compared, compared & (before != after), known, known & (after != labels), known & (before != labels)
+        return Counts(*(values.sum(tuple(range(1, values.ndim))) for values in flags))
+
+    def score(self, tallies: Tallies) -> Scores:
+        """Of the images of one shift, which may be none."""
+        raise NotImplementedError
+
+    def columns(self, tallies: Tallies, classes: list[str], cases: Iterable[Case]) -> dict[str, list[Any]]:
+        """The cells of predictions.csv, by their heading."""
+        raise NotImplementedError

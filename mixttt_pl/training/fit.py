@@ -1,38 +1,30 @@
-"""What `fit` trains, and what tells one fit from another."""
+"""Trains a network into a folder, or resumes there."""
 
 import json
-import math
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
+import yaml
 from lightning import Trainer
 from lightning.pytorch import callbacks
+from lightning.pytorch.plugins import TorchCheckpointIO
 
-from mixttt_pl.common.differences import differences
-from mixttt_pl.data.builtin.digits import SIZE as DIGIT_SIZE
 from mixttt_pl.data.options import DataOptions
-from mixttt_pl.data.training_images import SourceData, source_classes
 from mixttt_pl.models import checkpoint
-from mixttt_pl.models.architecture import ALWAYS_STORED, TRANSFORMERS, Architecture
-from mixttt_pl.models.backbones.build import DEPTHS, build, default_architecture
-from mixttt_pl.models.copying import copy_model
-from mixttt_pl.models.load import Opened, is_pretrained, open_model
-from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import ModelOptions
-from mixttt_pl.models.weights.transfer import start_from
-from mixttt_pl.source.pool import MAX_POOL_BYTES
-from mixttt_pl.source.summarise import IMAGES, summarise
-from mixttt_pl.source.summary import FEWEST_IMAGES
-from mixttt_pl.storage.claims import CLAIM, Identity, read_json
-from mixttt_pl.storage.configs import first_resizing
-from mixttt_pl.storage.identity import array_digest, digest
-from mixttt_pl.storage.migrations import FORMAT_VERSION
+from mixttt_pl.storage.claims import Claim, Identity, claim, read_claim, write_claim
+from mixttt_pl.storage.files import write_text
+from mixttt_pl.storage.identity import array_digest
 from mixttt_pl.storage.presets import find_checkpoint
-from mixttt_pl.storage.tensors import read_tensors
+from mixttt_pl.training.module import SourceModule
 from mixttt_pl.training.recipe import Recipe
+from mixttt_pl.training.saving import LastWholeEpoch, WholeFiles, check_converging
+from mixttt_pl.training.start import Training, prepare
+from mixttt_pl.training.trainer import log_settings, make_trainer
 
+LAST, FINAL = "last.ckpt", "model.ckpt"
 # The Trainer flags that change the weights. Others, such as max_time, may differ when a run resumes.
 LENGTH = ("max_epochs", "max_steps")
 DECISIVE = (
@@ -58,111 +50,60 @@ DECISIVE_CALLBACKS = (
 )
 
 
-@dataclass(frozen=True)
-class Training:
-    """A network as training starts, and its data. `start` is a hash of the weights that it was given."""
+@dataclass(frozen=True, kw_only=True)
+class FitRequest:
+    """Each field is the command line's option of that name, and `trainer` holds the Trainer's arguments."""
 
-    network: Network
-    data: SourceData
-    start: str | None
-    lost_classifier: bool = False
-    """Whether those weights were for other classes, so that the last layer is new."""
-
-    @property
-    def architecture(self) -> Architecture:
-        assert self.network.architecture is not None
-        return self.network.architecture
-
-    def summary(self, device: torch.device) -> dict[str, Any] | None:
-        """Of the training images under the network as it is now, in plain form. None if they are too few."""
-        images = self.data.training
-        if len(images) < FEWEST_IMAGES:
-            return None
-        count = min(IMAGES, MAX_POOL_BYTES // math.prod(self.architecture.preprocessing.shape))
-        network = copy_model(self.network).to(device, torch.float32)
-        return summarise(network, images, count=count, check=False).to_dict()
-
-    def identity(self, recipe: Recipe, flags: dict[str, Any], trainer: Trainer) -> Identity:
-        """All that decides the weights, by content. `flags` are those that the Trainer was made from."""
-        training, listed = self.data.training, flags["callbacks"] or []
-        described = [json.dumps(one, default=str) for one in (listed if isinstance(listed, list) else [listed])]
-        identity = {
-            "network": replace(self.architecture, pixel_range=None).describe(),  # The data's digest covers that.
-            "recipe": asdict(recipe),
-            "start": self.start,
-            "seed_everything": self.data.seed,
-            "trainer": {key: flags[key] for key in DECISIVE},
-            "devices": trainer.num_devices * trainer.num_nodes,
-            "callbacks": [text for text in described if any(name in text for name in DECISIVE_CALLBACKS)],
-            "data": {
-                "batch_size": self.data.options.batch_size,
-                "sha256": training.digest(),
-                "labels": array_digest(training.labels),
-            },
-        }
-        return json.loads(json.dumps(identity, default=str))
+    model: ModelOptions
+    recipe: Recipe
+    data: DataOptions
+    seed_everything: int = 0
+    pretrained: bool = False
+    init_from: str | None = None
+    ckpt_path: str | None = None
+    trainer: dict[str, Any] = field(default_factory=dict)
 
 
-def prepare(
-    model: ModelOptions, options: DataOptions, seed: int, pretrained: bool, init_from: str | None, released: bool
-) -> Training:
-    """With `released`, as release 0.1 did: with one preprocessing, and the whole network from `init_from`."""
-    options = replace(options, source=options.images or options.source)
-    if init_from and released:
-        model = ModelOptions(head=model.head, image_size=model.image_size, classes=model.classes)
-    donor = _donor(init_from, model, options, released) if init_from else None
-    if donor is None:
-        base = default_architecture(model.backbone or Architecture.backbone)
-        base = replace(base, **first_resizing(model.backbone)) if released else base
-    else:
-        base = replace(donor.architecture, head=None, outputs=None, subset=None)
-        model = replace(model, backbone=None)
-    architecture = model.applied_to(replace(base, classes=None))
-    if architecture.task != "classification":
-        raise ValueError(f"fit trains classifiers, and no model for {architecture.task}.")
-    if options.source is None:
-        size = DIGIT_SIZE if options.dataset == "digits" else 32
-        if architecture.channels != 3 or (model.image_size and architecture.image_size != size):
-            raise ValueError(
-                f"This data set's images are RGB and {size} pixels wide, not {architecture.preprocessing}."
-            )
-        architecture = replace(architecture, image_size=size)
-    if architecture.head == "rotation" and not isinstance(architecture.image_size, int):
-        raise ValueError("A rotation head needs square images: give --model.image_size one side.")
-    earlier = donor.record if donor and "held_out" in donor.record and options.holdout is None else None
-    data = SourceData(options, architecture.preprocessing, seed, earlier)
-    if architecture.classes not in (None, data.training.classes):
-        raise ValueError("fit takes the class names from the data: leave out --model.classes.")
-    pixel_range = data.deep_range and list(data.deep_range)
-    network = build(
-        replace(architecture, classes=data.training.classes, pixel_range=pixel_range), pretrained and not donor
-    )
-    network.layout = None
-    if donor is not None:
-        start = digest([checkpoint.fingerprint(donor.network), donor.classes])
-        return Training(network, data, start, lost_classifier=not start_from(network, donor.network))
-    return Training(network, data, checkpoint.fingerprint(network.encoder) if pretrained else None)
-
-
-def with_flip(recipe: Recipe, options: DataOptions, resumed: list[Path]) -> Recipe:
-    """Settles `flip`: as in the fit that is resumed, or else only for CIFAR, whose classes all survive a mirror.
+def fit(request: FitRequest, out: Path, config: dict[str, Any]) -> Training | None:
+    """Does what is left of a fit in `out`, and writes model.ckpt. Gives None on all devices but the first.
 
     Args:
-        resumed: The claim and the checkpoints that a fit would have left. They need not exist.
+        config: The same options in plain values, for config.yaml.
     """
-    if recipe.flip is not None:
-        return recipe
-    for path in filter(Path.is_file, resumed):
-        stored = read_json(path, FORMAT_VERSION)["identity"] if path.name == CLAIM else read_resumable(path).get("fit")
-        return replace(recipe, flip=(stored or {}).get("recipe", {}).get("flip", True))
-    return replace(recipe, flip=not (options.images or options.source or options.dataset == "digits"))
-
-
-def as_released(identity: Identity, flags: dict[str, Any]) -> Identity:
-    """The identity with the command's own `flags`, which release 0.1 recorded in place of contents."""
-    model = {key: flags["model"][key] for key in ALWAYS_STORED}
-    model |= {key: model[key] or getattr(Architecture, key) for key in ("backbone", "norm")}
-    return identity | {"model": model, "pretrained": flags["pretrained"], "init_from": flags["init_from"]}
+    given = _given_checkpoint(request.ckpt_path, out)
+    begun = read_claim(out)
+    if begun == Claim() and given:
+        begun = Claim(**read_resumable(given)["fit"])
+    request = begun.applied_to(request)
+    recipe = _with_flip(request.recipe, request.data, begun)
+    training = prepare(request.model, request.data, request.seed_everything, request.pretrained, request.init_from)
+    if training.lost_classifier and recipe.freeze_encoder and not recipe.class_weight:
+        raise ValueError(
+            f"The classes of {request.init_from} are not those of the training images, so it needs a new last "
+            "layer, which --recipe.class_weight 0 would leave untrained."
+        )
+    trainer = _trainer(request.trainer, out)
+    config["recipe"]["flip"] = recipe.flip
+    config["model"] |= {"backbone": training.architecture.backbone, "norm": training.architecture.norm}
+    identity = _identity(training, recipe, config["trainer"], trainer)
+    identity["continued_from"] = given and _check_continues(given, identity)
+    with ExitStack() as stack:
+        if trainer.is_global_zero:
+            stack.enter_context(claim(out, identity, **{k: config[k] for k in ("model", "pretrained", "init_from")}))
+            write_text(out / "config.yaml", yaml.safe_dump(config))
+        if not (out / FINAL).exists() or checkpoint.read(out / FINAL).get("unfinished"):
+            if trainer.is_global_zero:
+                write_claim(out, identity, begun.implied)
+            module = SourceModule(training.network, recipe, len(training.data.training.classes), training.data.seed)
+            module.record = training.data.record() | {"fit": {"identity": identity, "implied": begun.implied}}
+            resumed = out / LAST if (out / LAST).exists() else given
+            if resumed:
+                read_resumable(resumed)
+            trainer.fit(module, datamodule=training.data, ckpt_path=resumed, weights_only=True)
+            unfinished = _stopped_early(trainer)
+            if trainer.is_global_zero:
+                _finish(training, trainer, out, config, unfinished)
+    return training if trainer.is_global_zero else None
 
 
 def read_resumable(path: Path) -> dict[str, Any]:
@@ -172,53 +113,78 @@ def read_resumable(path: Path) -> dict[str, Any]:
     return content
 
 
-def is_from_release(path: Path) -> bool:
-    """Whether release 0.1 began the fit that wrote this last.ckpt."""
-    return read_resumable(path).get("fit", {"released": True})["released"]
+def _given_checkpoint(name: str | None, out: Path) -> Path | None:
+    """The file that --ckpt_path names. Once the fit has a last.ckpt of its own, that file may be gone."""
+    if not name:
+        return None
+    return out / LAST if (out / LAST).exists() and not Path(name).expanduser().exists() else find_checkpoint(str(name))
 
 
-def check_continues(path: Path, identity: Identity) -> str | None:
-    """Refuses another fit's last.ckpt unless only the length differs. Where that does, gives its weights' digest."""
+def _with_flip(recipe: Recipe, options: DataOptions, begun: Claim) -> Recipe:
+    """Settles `flip`: as in the fit that is resumed, or else only for CIFAR, whose classes all survive a mirror."""
+    if recipe.flip is not None:
+        return recipe
+    usual = not (options.images or options.source or options.dataset == "digits")
+    return replace(recipe, flip=(begun.identity or begun.expected).get("recipe", {}).get("flip", usual))
+
+
+def _trainer(options: dict[str, Any], out: Path) -> Trainer:
+    own: list[Any] = [] if options.get("logger") is False else [callbacks.LearningRateMonitor()]
+    own += [] if options.get("enable_checkpointing") is False else [LastWholeEpoch(out)]
+    trainer = make_trainer(out, options, *own)
+    if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+        trainer.strategy.checkpoint_io = WholeFiles()
+    return trainer
+
+
+def _identity(training: Training, recipe: Recipe, flags: dict[str, Any], trainer: Trainer) -> Identity:
+    """All that decides the weights, by content. `flags` are those that the Trainer was made from."""
+    data, listed = training.data, flags["callbacks"] or []
+    described = [json.dumps(one, default=str) for one in (listed if isinstance(listed, list) else [listed])]
+    identity = {
+        "network": replace(training.architecture, pixel_range=None).describe(),  # The data's digest covers that.
+        "recipe": asdict(recipe),
+        "start": training.start,
+        "seed_everything": data.seed,
+        "trainer": {key: flags[key] for key in DECISIVE},
+        "devices": trainer.num_devices * trainer.num_nodes,
+        "callbacks": [text for text in described if any(name in text for name in DECISIVE_CALLBACKS)],
+        "data": {
+            "batch_size": data.options.batch_size,
+            "sha256": data.training.digest(),
+            "labels": array_digest(data.training.labels),
+        },
+    }
+    return json.loads(json.dumps(identity, default=str))
+
+
+def _check_continues(path: Path, identity: Identity) -> str | None:
+    """Refuses another fit's last.ckpt unless only the length differs. Where that may, gives its weights' digest."""
     content = read_resumable(path)
-    network = checkpoint.rebuild(content, path)
-    stored = content.get("fit") or _released_identity(content, path)
-    wanted = {key: value for key, value in identity.items() if key in stored}
-    for key in ("trainer", "data", "recipe"):
-        wanted[key] = {name: value for name, value in identity[key].items() if name in stored[key]}
-    changes = differences({key: stored[key] for key in wanted}, wanted)
+    network, stored = checkpoint.rebuild(content, path), Claim(**content["fit"])
+    continued_from = (stored.identity or {}).get("continued_from")
+    changes = stored.changes(identity | {"continued_from": continued_from}, {})
     if others := [change for change in changes if not change.startswith(tuple(f"trainer.{key} " for key in LENGTH))]:
         raise ValueError(
             f"{path} comes from a different fit ({'; '.join(others[:6])}). --ckpt_path resumes the same one. To start "
             "from its weights, give it as --init_from."
         )
-    return checkpoint.fingerprint(network) if changes or "fit" not in content else stored.get("continued_from")
+    return checkpoint.fingerprint(network) if changes or stored.identity is None else continued_from
 
 
-def stopped_early(trainer: Trainer) -> bool:
+def _finish(training: Training, trainer: Trainer, out: Path, config: dict[str, Any], unfinished: bool) -> None:
+    check_converging(training.network, trainer.current_epoch - 1, final=True)
+    record = training.data.record() | ({"unfinished": True} if unfinished else {})
+    checkpoint.save(training.network, out / FINAL, **record, summary=training.summary(trainer.strategy.root_device))
+    scores = {f"final/{name}": float(value) for name, value in trainer.progress_bar_metrics.items()}
+    for logger in trainer.loggers:
+        log_settings(logger, {key: config[key] for key in ("model", "recipe", "data")}, scores)
+        logger.finalize("success")
+
+
+def _stopped_early(trainer: Trainer) -> bool:
     """Whether a time limit or a callback ended training before its steps were done. Early stopping ends it for good."""
     patient = [one for one in trainer.callbacks if isinstance(one, callbacks.EarlyStopping)]  # type: ignore[attr-defined]
     if not trainer.should_stop or any(one.stopping_reason_message for one in patient):
         return False
     return trainer.global_step < trainer.estimated_stepping_batches
-
-
-def _released_identity(content: dict[str, Any], path: Path) -> Identity:
-    """What release 0.1 left to tell a fit by: its network, its optimiser, and perhaps its folder's claim."""
-    groups = content["optimizer_states"][0]["param_groups"]
-    recipe = {"lr": groups[0]["initial_lr"], "weight_decay": groups[0]["weight_decay"]}
-    claim = path.with_name(CLAIM)
-    recorded = read_json(claim, FORMAT_VERSION)["identity"] if claim.is_file() else {}
-    return {"recipe": recipe, "trainer": {}, "data": {}} | recorded | {"network": content["hyper_parameters"]}
-
-
-def _donor(name: str, model: ModelOptions, options: DataOptions, released: bool) -> Opened:
-    """The model to start from. The options describe a foreign file, and may not contradict the network of any other."""
-    described = not is_pretrained(name) and not checkpoint.is_checkpoint(read_tensors(find_checkpoint(name)))
-    own = replace(model, head=None, classes=None) if described else ModelOptions()
-    own = own.or_else(ModelOptions(**first_resizing(name))) if released else own
-    donor = open_model(name, own, None, lambda: source_classes(options) if described else [], to_train=True)
-    if donor.architecture.backbone == TRANSFORMERS:
-        raise ValueError("fit trains the built-in, timm and torchvision backbones, and not those of transformers.")
-    names = ["backbone", "channels", *(["norm"] if donor.architecture.backbone in DEPTHS else [])]
-    model.check_against(donor.architecture, name, names)
-    return donor

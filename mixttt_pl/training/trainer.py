@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
@@ -61,6 +61,15 @@ def full_precision_name(precision: Any) -> str:
 def refuse_torchrun(advice: str) -> None:
     if TorchElasticEnvironment.detect() and TorchElasticEnvironment().world_size() > 1:
         raise ValueError(f"This command does not run under torchrun. {advice}")
+
+
+def log_settings(logger: Logger, settings: dict[str, Any], scores: dict[str, float]) -> None:
+    """TensorBoard lists a run's settings only if they come with scores."""
+    if isinstance(logger, TensorBoardLogger):
+        logger.log_hyperparams(settings, scores)
+    else:
+        logger.log_hyperparams(settings)
+        logger.log_metrics(scores, 0)
 
 
 def _launch_arguments(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -216,7 +216,7 @@ def test_callbacks_get_logits_and_labels_and_tensorboard_follows_the_stream(own,
     request = Request(ckpt_path=str(own("mixtent")[3]), method=method, data=replace(data, batch_size=16, limit=40))
     found = evaluate(replace(request, trainer={"callbacks": [Watch()], "accelerator": "cpu"}), RUN)
     wrong = torch.cat([outputs["logits"].argmax(1) != outputs["labels"] for outputs, _ in Watch.seen]).float()
-    assert 100 * wrong.mean().item() == pytest.approx(found["mean"]["error"]) and wrong.any()
+    assert 100 * wrong.mean().item() == pytest.approx(found.mean.scores["error"]) and wrong.any()
     _, tags = Watch.seen[1]
     assert {"stream/error", "stream/unadapted_error", "stream/resets"} <= set(tags["scalars"]) and not tags["images"]
     points = EventAccumulator(str(RUN / "tensorboard")).Reload().Scalars("stream/error")

@@ -32,8 +32,9 @@ def test_the_same_pictures_are_held_out_after_the_folder_changes(rotation):
     held[0] = held[0].rename(held[0].with_name("renamed.png"))
     held.pop().unlink()
     assert scored(rotation) == held
-    partners, _ = Inputs(str(rotation), ShiftOptions(source="train"), True).partners(read_method("mixttt"), 0)
-    assert len(partners) == 38
+    inputs = Inputs(str(rotation), ShiftOptions(source="train"), True)
+    pooled, lazy = (inputs.source_for(read_method(name), 0) for name in ("mixttt", "auto"))
+    assert len(pooled.images) == 38 and lazy.record == pooled.record and not torch.is_tensor(lazy.images)
     with pytest.raises(ValueError, match="held out 4 images, and was trained on the rest"):
         scored(rotation, holdout=5)
     for path in held:
@@ -45,7 +46,7 @@ def test_the_same_pictures_are_held_out_after_the_folder_changes(rotation):
 def test_a_checkpoint_with_only_counts_is_refused_once_they_differ(rotation):
     content = torch.load(rotation)
     del content["held_out"]
-    torch.save(content, "released.ckpt")
+    torch.save(content | {"format_version": 1}, "released.ckpt")
     assert scored("released.ckpt") == scored(rotation)
     Path("train/red/0.png").unlink()
     with pytest.raises(ValueError, match="trained with 42 images, and there are 41 now"):

@@ -70,7 +70,8 @@ def test_starts_from_a_users_grey_weights_with_oblong_pictures(train):
 @pytest.mark.parametrize("released", [False, True])
 def test_another_fits_checkpoint_resumes_only_that_fit(fit, rotation, train, released, capsys):
     content = torch.load(rotation.with_name("last.ckpt"))
-    torch.save({key: value for key, value in content.items() if key != "fit" or not released}, "last.ckpt")
+    old = {key: value for key, value in content.items() if key != "fit"} | {"format_version": 1}
+    torch.save(old if released else content, "last.ckpt")
     fit = [*fit, "--ckpt_path=last.ckpt", "--out=out"]
     shutil.copytree(train, "other")
     Path("other/red").rename("other/yellow")

@@ -127,5 +127,7 @@ def test_predictions_are_listed_in_file_order_and_a_stored_run_keeps_its_own(con
     assert [Path(row["path"]).stem for row in predictions(Path("new"))] == ["1", "2", "10"]
     mixttt(*flags, "--data.legacy_order=true", "--out=old")
     Path("old/predictions.csv").unlink()
+    claim = Path("old/run.json")
+    claim.write_text(claim.read_text().replace('"format_version": 2', '"format_version": 1, "complete": true'))
     mixttt(*flags, "--out=old")
     assert [Path(row["path"]).stem for row in predictions(Path("old"))] == ["1", "10", "2"]

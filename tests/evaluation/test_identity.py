@@ -176,7 +176,7 @@ def test_other_labels_for_the_same_pixels_are_refused_also_by_a_released_run(cap
     released = json.loads((STORED / "finished/tent/run.json").read_text())
     identity = json.loads(Path("run/run.json").read_text())["identity"] | {"save_adapted": False}
     Path("run/run.json").write_text(json.dumps(released | {"identity": {k: identity[k] for k in released["identity"]}}))
-    assert "its labels or class names" in refusal(capsys, *test)
+    assert "labels.fog 5.1 was 0, is now 1" in refusal(capsys, *test)
     np.save("data/CIFAR-10-C/labels.npy", np.tile([2, 0, 1], 5))
     mixttt(*test)
 

@@ -1,5 +1,6 @@
 """Scores by class, and what a run and a report say first."""
 
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,15 +10,16 @@ import torch
 from helpers import CLASSES, mixttt, predictions, results
 from sklearn import metrics as reference
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torchmetrics.functional.classification import binary_auroc
 
 from mixttt_pl.evaluation.confusion import confusion_figure
-from mixttt_pl.evaluation.metrics import auroc
 from mixttt_pl.evaluation.results import Run, read_run
 from mixttt_pl.reports.classes import clear_falls, falls
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.paired import against_source
 from mixttt_pl.reports.printing import print_run
 from mixttt_pl.reports.report import compare
+from mixttt_pl.tasks.metrics import ranking_score
 
 STORED = Path(__file__).parents[1] / "stored" / "v1" / "finished" / "tent"
 
@@ -32,10 +34,11 @@ def run_of(labels, before, after, classes=("good", "crack"), shifts=("fog",)):
         after,
     )
     errors = {"error": 100 * np.mean(after != labels), "source_error": 100 * np.mean(before != labels)}
-    entries = [stored.results["shifts"][0] | errors | {"name": name, "count": len(rows)} for name in shifts]
+    first = stored.results.shifts[0]
+    entries = [replace(first, scores=first.scores | errors, name=name, count=len(rows)) for name in shifts]
     rows = np.tile(rows, len(shifts))
     rows["shift"] = np.repeat(shifts, len(labels))
-    return Run(STORED, stored.results | {"shifts": entries, "classes": list(classes)}, rows)
+    return Run(STORED, replace(stored.results, shifts=entries, classes=list(classes)), rows)
 
 
 def cells(lost, **rest):
@@ -94,8 +97,9 @@ def test_the_confusion_matrix_can_be_read(classes):
 
 
 def test_auroc_keeps_confident_images_apart():
-    labels, log_odds = torch.tensor([0, 0, 1, 1, -1]), torch.tensor([50.0, 70, 60, 80, 0])
-    assert auroc(labels, log_odds) == pytest.approx(75) and auroc(labels[:2], log_odds[:2]) is None
+    labels, log_odds = np.array([0, 0, 1, 1, -1]), np.array([50.0, 70, 60, 80, 0])
+    assert ranking_score(binary_auroc, labels, log_odds) == pytest.approx(75)
+    assert ranking_score(binary_auroc, labels[:2], log_odds[:2]) is None
 
 
 class Linear(torch.nn.Sequential):
@@ -108,7 +112,7 @@ class Linear(torch.nn.Sequential):
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
 @pytest.mark.parametrize("classes", [2, 21])
-def test_a_runs_scores_and_probabilities(classes, photos, monkeypatch):
+def test_a_runs_scores_and_probabilities(classes, photos, monkeypatch, capsys):
     monkeypatch.setattr(Linear, "classes", classes)
     torch.save(Linear().state_dict(), "net.pth")
     names = [f"kind{number}" for number in range(classes)]
@@ -128,6 +132,8 @@ def test_a_runs_scores_and_probabilities(classes, photos, monkeypatch):
             100 * reference.recall_score(labels, answers, labels=["0", "1"], average=None)
         )
     assert mean["majority_error"] == 40
+    printed = capsys.readouterr().out
+    assert "Recall by class" in printed and f"{mean['balanced_error']:.1f}" in printed.partition("Balanced error")[2]
     assert EventAccumulator("run/tensorboard").Reload().Tags()["images"] == ["confusion_matrix"]
     if classes == 2:
         mixttt("test", "-c=source", *flags, "--trainer.logger=false", "--out=source")

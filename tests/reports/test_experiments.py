@@ -100,7 +100,7 @@ def test_runs_on_other_pictures_or_labels_are_not_merged_or_paired():
 
 
 def test_a_continued_run_another_pool_and_another_model_are_marked():
-    pools = [{"count": 38, "sha256": letter * 64} for letter in "ab"]
+    pools = [{"count": 38, "sha256": letter * 64, "unreadable": []} for letter in "ab"]
     first = variant("a", name="a", source=pools[0])
     model = {"checkpoint": "other.ckpt", "sha256": "d" * 64}
     groups = read_groups([first, variant("b", name="b", source=pools[1], continued_from="c" * 64, weights=model)])
@@ -162,7 +162,8 @@ def test_a_leaderboard(contrastive, train):
     def error(column, name):
         runs = [results(path.parent) for path in Path("board/columns", column, "cells", name).rglob("results.json")]
         assert {run["precision"] for run in runs} == {"bf16-mixed" if name == "low" else "32-true"}
-        assert [run["shifts"][0]["name"] for run in runs] == ["fog"] or len(runs) == 2
+        shifts = sorted(shift["name"] for run in runs for shift in run["shifts"])
+        assert shifts == {"sorted": ["fog"], "domains": ["2019", "my sketches"]}[column]
         return fmean(run["mean"]["error"] for run in runs)
 
     errors = {name: np.array([error("sorted", name), error("domains", name)]) for name in ("source", "low")}

@@ -12,12 +12,10 @@ from helpers import CLASSES, mixttt, predictions, refusal, results
 from lightning import Callback
 from scipy import stats
 
-from mixttt_pl.evaluation.comparing import compared_sample
-from mixttt_pl.evaluation.results import restore_review
-from mixttt_pl.evaluation.review import review_order
+from mixttt_pl.evaluation.results import read_results
+from mixttt_pl.evaluation.review import compared_sample, review_order, write_review
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.reports.effect import Effect, effect
-from mixttt_pl.reports.printing import print_run
 
 STORED = Path(__file__).parents[1] / "stored" / "v1" / "finished" / "tent"
 RUN, REVIEW = Path("run"), Path("run/review.csv")
@@ -83,7 +81,7 @@ def predicted(folder, count=200, changed=120, seed=0):
     with (folder / "predictions.csv").open("w", encoding="utf-8", newline="") as file:
         rows = [[shift["name"], 5, n, path, "", int(n < changed), 0, 0.9, "", "blue"] for n, path in enumerate(truth)]
         csv.writer(file).writerows([list(predictions(STORED)[0]), *rows])
-    restore_review(folder, stored)
+    write_review(folder, read_results(folder))
     return {path: CLASSES[label] for path, label in truth.items()}
 
 
@@ -157,7 +155,7 @@ def test_predict_compares_a_sample_and_keeps_typed_labels(contrastive, train, mo
     Path("new").mkdir()
     for path in (train / "red").iterdir():
         shutil.copy(path, "new")
-    monkeypatch.setattr("mixttt_pl.evaluation.comparing.FEWEST_COMPARED", 9)
+    monkeypatch.setattr("mixttt_pl.evaluation.review.FEWEST_COMPARED", 9)
     seen, unadapted = [], Loop.unadapted
     monkeypatch.setattr(Loop, "unadapted", lambda loop, images: seen.append(len(images)) or unadapted(loop, images))
     flags = ["predict", "-c=norm", f"--ckpt_path={contrastive}", "--data.images=new", "--health=false"]
@@ -166,8 +164,11 @@ def test_predict_compares_a_sample_and_keeps_typed_labels(contrastive, train, mo
     changed = [row["path"] for row in rows if row["source_prediction"] not in ("", row["prediction"])]
     assert sum(bool(row["source_prediction"]) for row in rows) == 9 == sum(seen[1:])
     assert changed and sorted(asked()) == sorted(changed)
-    print_run(results(RUN), RUN)
-    assert f"changed {len(changed)} of 9 predictions sampled from 14" in capsys.readouterr().out
+    printed, drawn = capsys.readouterr().out, REVIEW.read_text()
+    assert f"changed {len(changed)} of 9 predictions sampled from 14" in printed and f"--labels {REVIEW}" in printed
+    REVIEW.unlink()
+    mixttt(*flags, "--out", RUN)
+    assert REVIEW.read_text() == drawn and sum(seen[1:]) == 9  # It is written again without running again.
     REVIEW.write_text(typed := "path,label\n" + "".join(f"{path},red\n" for path in changed))
     (RUN / "predictions.csv").unlink()
     mixttt(*flags, f"--trainer.callbacks+={__name__}.Outputs", "--out", RUN)

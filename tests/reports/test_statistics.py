@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
-import torch
 
-from mixttt_pl.evaluation.metrics import scores
 from mixttt_pl.reports.paired import difference
+from mixttt_pl.tasks.classification import Classification
 
 
 def test_scores_by_hand():
-    labels, before, after = torch.tensor([[0, 1, 2, 2, -1], [1, 0, 2, 0, 0], [0, 1, 0, 0, 0]])
-    found = scores(labels, before, after, torch.tensor([0.9, 0.9, 0.5, 0.5, 1]))
+    labels, before, after = np.array([[0, 1, 2, 2, -1], [1, 0, 2, 0, 0], [0, 1, 0, 0, 0]])
+    tallies = {"label": labels, "source_prediction": before, "prediction": after}
+    found = Classification().score(tallies | {"confidence": np.array([0.9, 0.9, 0.5, 0.5, 1])}).overall
     expected = {"source_error": 75, "error": 50, "calibration_error": 30, "fixed": 2, "broken": 1}
-    assert found == pytest.approx(expected)
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
 def test_the_interval_is_the_normal_one_and_repeats_of_a_picture_do_not_narrow_it():

@@ -1,0 +1,97 @@
+"""The network and the data that `fit` starts from."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from mixttt_pl.data.builtin.digits import SIZE as DIGIT_SIZE
+from mixttt_pl.data.options import DataOptions
+from mixttt_pl.data.training_images import SourceData, source_classes
+from mixttt_pl.models import checkpoint
+from mixttt_pl.models.architecture import TRANSFORMERS, Architecture
+from mixttt_pl.models.backbones.build import DEPTHS, build, default_architecture
+from mixttt_pl.models.copying import copy_model
+from mixttt_pl.models.load import Opened, is_pretrained, open_model
+from mixttt_pl.models.network import Network
+from mixttt_pl.models.options import ModelOptions
+from mixttt_pl.models.weights.transfer import start_from
+from mixttt_pl.source.pool import MAX_POOL_BYTES
+from mixttt_pl.source.summarise import IMAGES, summarise
+from mixttt_pl.source.summary import FEWEST_IMAGES
+from mixttt_pl.storage.identity import digest
+from mixttt_pl.storage.presets import find_checkpoint
+from mixttt_pl.storage.tensors import read_tensors
+
+
+@dataclass(frozen=True)
+class Training:
+    """A network as training starts, and its data. `start` is a hash of the weights that it was given."""
+
+    network: Network
+    data: SourceData
+    start: str | None
+    lost_classifier: bool = False
+    """Whether those weights were for other classes, so that the last layer is new."""
+
+    @property
+    def architecture(self) -> Architecture:
+        assert self.network.architecture is not None
+        return self.network.architecture
+
+    def summary(self, device: torch.device) -> dict[str, Any] | None:
+        """Of the training images under the network as it is now, in plain form. None if they are too few."""
+        images = self.data.training
+        if len(images) < FEWEST_IMAGES:
+            return None
+        count = min(IMAGES, MAX_POOL_BYTES // math.prod(self.architecture.preprocessing.shape))
+        network = copy_model(self.network).to(device, torch.float32)
+        return summarise(network, images, count=count, check=False).to_dict()
+
+
+def prepare(model: ModelOptions, options: DataOptions, seed: int, pretrained: bool, init_from: str | None) -> Training:
+    options = replace(options, source=options.images or options.source)
+    donor = _donor(init_from, model, options) if init_from else None
+    if donor is None:
+        base = default_architecture(model.backbone or Architecture.backbone)
+    else:
+        base = replace(donor.architecture, head=None, outputs=None, subset=None)
+        model = replace(model, backbone=None)
+    architecture = model.applied_to(replace(base, classes=None))
+    if architecture.task != "classification":
+        raise ValueError(f"fit trains classifiers, and no model for {architecture.task}.")
+    if options.source is None:
+        size = DIGIT_SIZE if options.dataset == "digits" else 32
+        if architecture.channels != 3 or (model.image_size and architecture.image_size != size):
+            raise ValueError(
+                f"This data set's images are RGB and {size} pixels wide, not {architecture.preprocessing}."
+            )
+        architecture = replace(architecture, image_size=size)
+    if architecture.head == "rotation" and not isinstance(architecture.image_size, int):
+        raise ValueError("A rotation head needs square images: give --model.image_size one side.")
+    earlier = donor.record if donor and donor.record.get("held_out") is not None and options.holdout is None else None
+    data = SourceData(options, architecture.preprocessing, seed, earlier)
+    if architecture.classes not in (None, data.training.classes):
+        raise ValueError("fit takes the class names from the data: leave out --model.classes.")
+    pixel_range = data.deep_range and list(data.deep_range)
+    network = build(
+        replace(architecture, classes=data.training.classes, pixel_range=pixel_range), pretrained and not donor
+    )
+    network.layout = None
+    if donor is not None:
+        start = digest([checkpoint.fingerprint(donor.network), donor.classes])
+        return Training(network, data, start, lost_classifier=not start_from(network, donor.network))
+    return Training(network, data, checkpoint.fingerprint(network.encoder) if pretrained else None)
+
+
+def _donor(name: str, model: ModelOptions, options: DataOptions) -> Opened:
+    """The model to start from. The options describe a foreign file, and may not contradict the network of any other."""
+    described = not is_pretrained(name) and not checkpoint.is_checkpoint(read_tensors(find_checkpoint(name)))
+    own = replace(model, head=None, classes=None) if described else ModelOptions()
+    donor = open_model(name, own, None, lambda: source_classes(options) if described else [], to_train=True)
+    if donor.architecture.backbone == TRANSFORMERS:
+        raise ValueError("fit trains the built-in, timm and torchvision backbones, and not those of transformers.")
+    names = ["backbone", "channels", *(["norm"] if donor.architecture.backbone in DEPTHS else [])]
+    model.check_against(donor.architecture, name, names)
+    return donor
