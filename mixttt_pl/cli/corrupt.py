@@ -15,14 +15,17 @@ from rich.progress import track
 from mixttt_pl.common.checks import check_range
 from mixttt_pl.data.builtin import cifar_c
 from mixttt_pl.data.builtin.cifar import cifar
+from mixttt_pl.data.classes import some
 from mixttt_pl.data.corruptions.generated import mark_generated
 from mixttt_pl.data.corruptions.names import ALL, SEVERITIES, checked
 from mixttt_pl.data.corruptions.parameters import LARGEST_SMALL_SIDE
 from mixttt_pl.data.images import ArrayImages, UnreadableImageError, readable
+from mixttt_pl.data.labels.mask_names import likely_masks
 from mixttt_pl.data.pictures import folder_c
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.models.architecture import MAX_IMAGE_SIZE
 
+ORIGINAL = "original"
 Jobs = list[Callable[[], Any]]
 
 
@@ -34,7 +37,8 @@ def main(args: list[str]) -> None:
     parser.add_argument("--corruptions", nargs="+", default=ALL, metavar="NAME", help=f"default: {' '.join(ALL)}")
     parser.add_argument("--out", type=Path, help="for a folder: where to write (default: FOLDER-C)")
     parser.add_argument("--severities", nargs="+", type=int, choices=SEVERITIES, help="for a folder (default: all)")
-    parser.add_argument("--size", type=int, help="for a folder: the side to write (default: 224; small images' own)")
+    sizes = f"for a folder: the side of a square crop (default: 224; small images' own), or {ORIGINAL}, as masks need"
+    parser.add_argument("--size", type=_size, help=sizes)
     deep = "for a folder of files of more than 8 bits: the value of white, or [black,white]"
     parser.add_argument("--pixel_range", "--data.pixel_range", type=_numbers, metavar="RANGE", help=deep)
     parser.add_argument("--seed", type=int, default=0)
@@ -49,6 +53,12 @@ def main(args: list[str]) -> None:
     for problem in sorted(problems):
         print(f"Skipped {problem}")
     print(f"{folder} holds {', '.join(names)}." + (f" {len(problems)} images were unreadable." if problems else ""))
+
+
+def _size(text: str) -> int | str:
+    if text != ORIGINAL and not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"give a side in pixels, or {ORIGINAL}, not {text!r}")
+    return text if text == ORIGINAL else int(text)
 
 
 def _numbers(text: str) -> float | list[float]:
@@ -76,8 +86,12 @@ def _folder_jobs(options: argparse.Namespace, names: list[str]) -> tuple[Path, J
     if folder.resolve().is_relative_to(source):
         raise ValueError(f"--out must lie outside {source}.")
     images = FolderImages(source, None, options.pixel_range)
-    images.size = size = _default_size(images) if options.size is None else options.size
-    check_range("--size", size, 8, MAX_IMAGE_SIZE)
+    size = _default_size(images) if options.size is None else options.size
+    if size != ORIGINAL:
+        check_range("--size", size, 8, MAX_IMAGE_SIZE)
+        images.size = size
+    elif masks := likely_masks(images.files):
+        print(f"{len(masks)} files are named like masks, and are corrupted as pictures: {some(masks)}.")
     count = len(readable(images, warn=False)[0])
     mark_generated(folder, count, seed=options.seed, size=size, images=images.digest())
     severities = options.severities or list(SEVERITIES)

@@ -77,9 +77,11 @@ def test_the_memory_layout_changes_no_pixel():
         assert np.array_equal(corrupt(image, "contrast", 2, 0, 0), corrupt(image.copy(), "contrast", 2, 0, 0))
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", ALL)
 def test_grey_and_oblong_images_keep_their_shape(name):
-    assert corrupt(scene(40)[:24, :, :1], name, 3, 0, 0).shape == (24, 40, 1)
+    for shape in [(24, 40, 1), (131, 67, 3), (2, 50, 3), (1, 1, 3)]:
+        assert corrupt(scene(131)[: shape[0], : shape[1], : shape[2]], name, 5, 0, 0).shape == shape
 
 
 def checksum():

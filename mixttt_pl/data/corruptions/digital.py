@@ -26,7 +26,7 @@ def contrast(x: np.ndarray, rng: Generator, factor: float) -> np.ndarray:
 
 def elastic_transform(x: np.ndarray, rng: Generator, strength: float, sigma: float, shift: float) -> np.ndarray:
     shape = np.array(x.shape[:2])
-    anchors = shape // 2 + shape.min() // 3 * np.array([[1, 1], [-1, 1], [-1, -1]])
+    anchors = shape // 2 + max(1, shape.min() // 3) * np.array([[1, 1], [-1, 1], [-1, -1]])
     grid = np.indices(x.shape[:2])
     warped = _affine(grid, anchors + rng.uniform(-shift, shift, (3, 2)), anchors)
     noise = rng.uniform(-1, 1, grid.shape)
@@ -36,7 +36,7 @@ def elastic_transform(x: np.ndarray, rng: Generator, strength: float, sigma: flo
 
 def pixelate(x: np.ndarray, rng: Generator, factor: float) -> np.ndarray:
     image = Image.fromarray(to_bytes(x))
-    small = image.resize((int(image.width * factor), int(image.height * factor)), Image.Resampling.BOX)
+    small = image.resize((max(1, int(image.width * factor)), max(1, int(image.height * factor))), Image.Resampling.BOX)
     return np.asarray(small.resize(image.size, Image.Resampling.BOX)) / 255
 
 

@@ -43,6 +43,8 @@ def zoom(planes: np.ndarray, factor: float) -> np.ndarray:
 @cache
 def _zoom_taps(side: int, factor: float) -> tuple[np.ndarray, np.ndarray]:
     """The two pixels that each enlarged pixel lies between, and their weights: both 2 x side."""
+    if side == 1:
+        return np.zeros((2, 1), int), np.full((2, 1), 0.5)
     kept = math.ceil(side / factor)
     start = (side - kept) // 2
     enlarged = ndimage.zoom(np.eye(side)[start : start + kept], (factor, 1), order=1, mode="nearest")

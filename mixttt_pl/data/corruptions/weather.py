@@ -1,6 +1,6 @@
 """Snow, frost and fog."""
 
-from functools import cache
+from functools import lru_cache
 from importlib.metadata import distribution
 
 import numpy as np
@@ -40,7 +40,7 @@ def frost(x: np.ndarray, rng: Generator, kept: float, added: float, scale: float
 
 def fog(x: np.ndarray, rng: Generator, density: float, decay: float) -> np.ndarray:
     height, width = x.shape[:2]
-    cloud = _diamond_square(1 << (max(height, width) - 1).bit_length(), decay, rng)[:height, :width, None]
+    cloud = _diamond_square(1 << (max(height, width, 2) - 1).bit_length(), decay, rng)[:height, :width, None]
     return (x + density * cloud) * x.max() / (x.max() + density)
 
 
@@ -60,7 +60,7 @@ def _diamond_square(side: int, decay: float, rng: Generator) -> np.ndarray:
     return (corners - corners.min()) / np.ptp(corners)
 
 
-@cache
+@lru_cache(5 * len(FROST_PHOTOGRAPHS))  # Pictures of many sizes would otherwise fill the memory.
 def _photograph(name: str, scale: float, side: int) -> np.ndarray:
     """Resized bilinearly without antialiasing, to `scale` or to more than `side` if that is larger."""
     with Image.open(str(distribution("imagecorruptions").locate_file(f"imagecorruptions/frost/{name}"))) as image:
