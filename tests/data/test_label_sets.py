@@ -58,7 +58,7 @@ def test_json(text):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.csv", "Study,cat,dog,sea lion\na.jpg,1.0,-1.0,\nc.jpg,NaN,0.0,-1"),
+        ("a.csv", "Study,cat,dog,sea lion\na.jpg,1.0,-1.0,\nc.jpg,NaN,0E-01,-1.0e+00"),
         ("a.csv", "file,cat,dog\na.jpg,1,\nc.jpg,,0"),
         ("a.csv", "ImageID,LabelName,Confidence\na,cat,1\nc,dog,0"),
         ("a.json", '{"a.jpg": {"cat": true, "dog": null}, "c.jpg": {"dog": false}}'),

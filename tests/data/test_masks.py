@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import mixttt
 from PIL import Image
 
+from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.shifts import shifts_to_test
 from mixttt_pl.data.truth import with_truth
@@ -129,7 +131,7 @@ def test_255_is_a_class_of_a_model_that_has_so_many():
         "#808080,sky\n#804080,road\n0x004040,traffic light\n#E0E0C0,unlabeled",
         '0,sky,"(128, 128, 128)"\n1,road,"(128, 64, 128)"\n2,traffic light,"(0, 64, 64)"\n255,void,"(224, 224, 192)"',
         "0 128 128 128\n1 128 64 128\n2 0 64 64\n255 224 224 192",
-        "sky: [128, 128, 128]\nroad: rgb(128, 64, 128)\ntraffic light: '#004040'\nvoid: [224.0, 224.0, 192.0]",
+        "sky: [128, 128, 128]\nroad: rgb(128, 64, 128)\ntraffic light: '#004040'\nvoid: [224.0, 2.24e+02, 192]",
         '{"sky": [128, 128, 128], "road": [128, 64, 128], "traffic light": "#004040", "void": [224, 224, 192]}',
     ],
 )
@@ -166,6 +168,7 @@ def test_tables_of_grey_values(table):
         (grey(BINARY), {"table": "sky,0,0,0\nraod,1,1,1"}, "colours.txt: The model has no class named 'raod'"),
         (grey(BINARY), {"table": "sky,0,0,0\nroad,0,0,0"}, "Line 2 gives 0 to 'road'"),
         (grey(BINARY), {"table": "sky,0,0,0\nroad,1,128,64,128"}, "Line 2 is not a class and its colour"),
+        (grey(BINARY), {"table": "sky,n/a,0,0\nroad,1,1,1"}, "Line 1 is not a class and its colour"),
         (grey(BINARY), {"table": "sky,0,0,256"}, "from 0 to 255"),
         (grey(BINARY), {"table": "sky\nroad"}, "No line holds"),
         (grey(BINARY), {"ignore": "void"}, "no --data.colours names it"),
@@ -285,3 +288,18 @@ def test_options_of_another_task_are_refused(given, cause):
     task = given.pop("task", "segmentation")
     with pytest.raises(ValueError, match=cause):
         with_truth([], ShiftOptions(**{"images": "pictures", "masks": "masks"} | given), CLASSES, task)
+
+
+def test_corrupted_pictures_fit_their_masks_only_at_their_original_size():
+    for name, mask in {"a": THREE, "town/b": THREE.T}.items():
+        save(f"pictures/{name}.jpg", PALETTE[mask])
+        save(f"masks/{name}_gt.png", grey(mask))
+    flags = ["corrupt", "pictures", "--corruptions", "contrast", "fog", "--severities", 5, "--workers", 1]
+    mixttt(*flags, "--size", "original")
+    for shift in [*shifts(images="pictures-C"), *shifts(images="pictures-C/fog/5")]:
+        assert [shift.truth.read(index).tolist() for index in (0, 1)] == [THREE.tolist(), THREE.T.tolist()]
+    written = np.asarray(Image.open("pictures-C/fog/5/town/b.png"))
+    np.testing.assert_array_equal(written, corrupt(np.asarray(Image.open("pictures/town/b.jpg")), "fog", 5, 0, 1))
+    mixttt(*flags, "--size", 8, "--out", "square")
+    with pytest.raises(ValueError, match=r"a_gt\.png is 4 x 6 .* is 8 x 8.*--size original"):
+        shifts(images="square")

@@ -14,7 +14,7 @@ COLOUR = 1 << 24
 """A colour's code is this plus 0xRRGGBB. A grey's is its value, whether it is stored in one channel or in three."""
 VOID = ClassNames(["void", "ignore", "ignored", "unlabeled", "unlabelled", "255", "-1"])
 HEX = r"(?:#|0x)[0-9a-fA-F]{6}"
-NUMBER = r"-?\d+(?:\.0+)?"
+NUMBER = r"-?(?:\d(?:\.\d+)?[eE]\+\d\d|\d+(?:\.0+)?)"
 CELL = re.compile(r'[\s{]*"([^"]*)"|([^,;:|=\t]+)')
 NUMBERS = re.compile(rf"(?:rgb)?[\s(\[]*(?:{NUMBER}(?![\d.])[\s,;)\]]*)+")
 # On a line with only spaces between its parts.
@@ -84,11 +84,12 @@ def _entries(lines: list[str], known: ClassNames) -> dict[int, Entry]:
         lines = re.split(r',(?=\s*"[^"]*"\s*:)', lines[0])
     rows = {line: _cells(text) for line, text in enumerate(lines, 1) if not re.match(r"\s*#(?![0-9a-fA-F]{6}\b)", text)}
     least = 3 if any(len(_numbers(cells)) >= 3 for cells in rows.values()) else 1
-    start = next((line for line, cells in rows.items() if len(_numbers(cells)) >= least), None)
+    counts = {line: len(_numbers(cells)) for line, cells in rows.items() if _numbers(cells)}
+    start = next((line for line in counts if counts[line] >= least or any(map(known.named, _names(rows[line])))), None)
     if start is None:
         raise ValueError("No line holds a class and its colour, such as 'road,128,64,128' or 'road #804080'.")
     header = [cell.casefold() for cell in next((rows[n] for n in reversed(rows) if n < start and rows[n]), [])]
-    rows = {line: cells for line, cells in rows.items() if line >= start and _numbers(cells)}
+    rows = {line: cells for line, cells in rows.items() if line >= start and line in counts}
     if all(len(cells) == 2 and not _names(cells) for cells in rows.values()) and least == 1:
         # Two numbers: the class comes first, unless the header or the numbers say otherwise.
         classes_first = all(known.meant(cells[0]) or VOID.named(cells[0]) for cells in rows.values())

@@ -17,7 +17,7 @@ LABEL_HEADING = re.compile(r"(true)?(label|class|category|target)(s|es)?(name|id
 ROW_NUMBER_HEADINGS = ("", "unnamed0", "index")
 PREFIX = re.compile(r"(label|class|category|target|is)[_ ]", re.IGNORECASE)
 WORDS = {"": 0, "false": 0, "true": 1, "no": 0, "yes": 1}
-UNKNOWN = re.compile(r"-1([.,]0+)?|nan?|n/a|null|none|", re.IGNORECASE)
+UNKNOWN = ("", "nan", "na", "n/a", "null", "none")
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,13 @@ def flag(cell: str) -> int | None:
 
 def mark(cell: str) -> int | None:
     """0, 1 or UNLABELLED, or None for any other cell."""
-    return UNLABELLED if UNKNOWN.fullmatch(cell) else flag(cell)
+    if cell.casefold() in UNKNOWN:
+        return UNLABELLED
+    try:
+        number = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return flag(cell)
+    return int(number) if number in (UNLABELLED, 0, 1) else None
 
 
 def _split_header(rows: list[Row], pictures: PictureNames, known: ClassNames) -> tuple[list[str], list[Row]]:
