@@ -1,7 +1,6 @@
 """A class for each pixel."""
 
-import math
-
+import torch
 from torch import Tensor
 
 from mixttt_pl.tasks.task import Task
@@ -24,8 +23,12 @@ class Segmentation(Task):
         return logits.flip(3)
 
     def thinned(self, values: Tensor) -> Tensor:
-        down, across = (math.ceil(side / THINNED_SIDE) for side in values.shape[-2:])
-        return values[..., down // 2 :: down, across // 2 :: across]
+        """The places lie symmetrically, so a mirror image has the same ones."""
+        for axis in (-2, -1):
+            if (side := values.shape[axis]) > THINNED_SIDE:
+                half = (2 * torch.arange(THINNED_SIDE // 2, device=values.device) + 1) * side // (2 * THINNED_SIDE)
+                values = values.index_select(axis, torch.cat([half, side - 1 - half.flip(0)]))
+        return values
 
     def shares(self, logits: Tensor) -> Tensor:
         return self.thinned(logits).softmax(1).mean((2, 3))

@@ -9,6 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from mixttt_pl import adapt, summarise
+from mixttt_pl.tasks.choice import TASKS
 
 SOURCE = scenes(128)[0]
 IMAGES, MASKS = scenes(64, seed=1)
@@ -124,3 +125,15 @@ def test_a_task_must_suit_the_logits():
         adapt(tagger(), "source", task="segmentation")(IMAGES)
     with pytest.raises(ValueError, match="task must be one of"):
         adapt(tagger(), task="detection")
+
+
+def test_large_masks_are_compared_at_places_that_a_mirror_keeps():
+    task, logits = TASKS["segmentation"], torch.rand(1, 2, 70, 333)
+    assert task.thinned(logits).shape == (1, 2, 64, 64)
+    assert torch.equal(task.thinned(logits.flip(3)), task.thinned(logits).flip(3))
+    source, (images, masks) = scenes(16, 0, 132, 160)[0], scenes(16, 1, 132, 160)
+    adapter = adapt(segmenter(), source=source, check=False)
+    logits = adapter(hazy(images))
+    assert logits.shape == (16, 3, 66, 80)
+    assert mean_iou(logits, masks) > mean_iou(adapter.unadapted(hazy(images)), masks) + 15
+    assert adapter.health(hazy(images), logits.argmax(1)).changed == adapter.health().changed > 0

@@ -84,11 +84,9 @@ class Passes:
 
     def probed(self, frames: Frames, correction: Correction, logits: Tensor) -> Tensor:
         """`compared` rows: these logits against those of a second view, which an accurate model classifies alike."""
-        images = self.filtered(frames, correction.filter)
-        second = self.task.unflipped(
-            self.run(images.flip(3) if self.mirrors else translated(images), correction).logits
-        )
-        return compared(self.task, self._comparable(logits), self._comparable(second))
+        images, task = self.filtered(frames, correction.filter), self.task
+        second = task.thinned(self.run(images.flip(3) if self.mirrors else translated(images), correction).logits)
+        return compared(task, self._comparable(task.thinned(logits)), self._comparable(task.unflipped(second)))
 
     def _comparable(self, logits: Tensor) -> Tensor:
         """With the classes that the mirror confuses on the source, such as left and right arrows, joined into one."""

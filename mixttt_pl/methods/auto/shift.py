@@ -127,6 +127,8 @@ def studied(
 ) -> tuple[Shift, dict[str, Answer]]:
     """Adds novel frames to the sums, fits the candidates again and, on trial, scores them. Also gives their answers.
 
+    On trial those are thinned, since several sets of large masks would take far more memory than inference.
+
     Args:
         own: The unadapted model's answer, which a shift on trial needs.
     """
@@ -143,6 +145,8 @@ def studied(
             old, images = candidates.get(name, Candidate()).statistics, passes.filtered(frames, correction.filter)
             statistics, layers, answers[name] = measure(passes, old, images, weight, moments.follow)
             correction = replace(correction, layers=layers)
+        if shift.on_trial:
+            answers[name] = answers[name]._replace(logits=passes.task.thinned(answers[name].logits))
         candidates[name] = Candidate(correction, statistics)
 
     if not shift.on_trial:
@@ -158,13 +162,11 @@ def studied(
         if name in (FILTER, BOTH) and found is None:  # Without a filter, it is another candidate.
             same = NONE if name == FILTER else STATISTICS
             candidates[name], probes[name] = candidates.get(same, Candidate()), probes[same]
-            answers.update({name: answers[same]} if same in answers else {})
+            answers[name] = answers[same]
             continue
         if name not in answers:
             fit(name)
         probes[name] = passes.probed(frames, candidates.get(name, Candidate()).correction, answers[name].logits)
-        if passes.task.spatial and name not in (NONE, shift.choice):  # Masks are large. A new winner runs again.
-            del answers[name]
     trial = extended(shift.trial, passes.task, on_host(torch.stack(list(probes.values()))))
     # Without norm layers to measure, a shift that the spectrum misses shows in the model's loss of agreement.
     visible |= trial.matches_below(passes.of_source_agreement(constants.VISIBLE_BELOW))

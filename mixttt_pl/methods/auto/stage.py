@@ -142,7 +142,8 @@ class Auto(Referee):
         trial = shift.trial if shift.learner is None and shift.on_trial and shift.visible else None
         if trial and trial.matches_below(passes.of_source_agreement(constants.LEARN_BELOW)) and can_learn(step):
             shift = replace(shift, learner=Learner.start(step))
-        if shift.choice not in answers and not shift.learns_unchecked:
+        thinned = own and shift.choice in answers and answers[shift.choice].logits.shape != own.logits.shape
+        if thinned or (shift.choice not in answers and not shift.learns_unchecked):
             answers[shift.choice] = passes.answer(frames, shift.frozen)
         if novel.any() and watched in answers:
             # A change of class shows best in the fullest correction's logits: the model's own may have collapsed.
