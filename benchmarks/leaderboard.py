@@ -113,7 +113,7 @@ def gap(entry: Entry, best: Entry) -> float | None:
 
 
 def report_of(board: Board) -> Report:
-    errors, gaps, costs = {}, {}, {}
+    errors, gaps, costs, losses = {}, {}, {}, {}
     for name, column in board.items():
         scores = {method: Score(entry.error) for method, entry in column.items()}
         whole = with_all_images(column)
@@ -121,7 +121,8 @@ def report_of(board: Board) -> Report:
         best = min(whole.values(), key=lambda entry: entry.error)
         gaps[name] = {method: gap(entry, best) for method, entry in column.items()}
         costs[name] = {method: entry.cost for method, entry in column.items()}
-    return ranking(errors, gaps, costs)
+        losses[name] = {method: gap(entry, column["source"]) for method, entry in column.items() if "source" in column}
+    return ranking(errors, gaps, costs, losses)
 
 
 def lead(auto: Entry, other: Entry) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mixttt_pl.common.text import printable
 from mixttt_pl.reports.groups import read_groups
+from mixttt_pl.reports.pictures import add_pictures
 from mixttt_pl.reports.report import Report, compare
 from mixttt_pl.reports.reviewed import reviewed_report
 from mixttt_pl.storage.report_files import PAGE
@@ -17,11 +18,14 @@ def main(args: list[str]) -> None:
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--labels", type=Path, help="the review.csv of one `predict` run, with its labels filled in")
     choice.add_argument("--against", nargs="+", default=[], metavar="NAME", help="also compare all with these methods")
+    parser.add_argument("--pictures", action="store_true", help="show a segmenter's largest gains and losses")
     options = parser.parse_args(args[1:])
     groups = read_groups([path.expanduser() for path in options.runs])
     report = (
         reviewed_report(groups, options.labels.expanduser()) if options.labels else compare(groups, options.against)
     )
+    if options.pictures:
+        add_pictures(report)
     show(report, options.out.expanduser())
 
 

@@ -26,7 +26,7 @@ def with_truth(shifts: list[Shift], options: ShiftOptions, classes: list[str], t
     Args:
         shifts: Listed as unlabelled, and without `options.labels`. A classifier's come back as they are.
     """
-    _check_options(options, task_name)
+    check_options(options, task_name)
     if task_name == "segmentation":
         _warn_of_masks_among_pictures(shifts, options)
     if task_name == "segmentation" and options.masks is not None:
@@ -38,7 +38,7 @@ def with_truth(shifts: list[Shift], options: ShiftOptions, classes: list[str], t
     return [replace(shift, truth=truth) for shift, truth in zip(shifts, truths, strict=True)]
 
 
-def _check_options(options: ShiftOptions, task_name: str) -> None:
+def check_options(options: ShiftOptions, task_name: str) -> None:
     for_masks = ["masks", "colours", "mask_ending", *(["ignore"] if task_name == "classification" else [])]
     if task_name != "segmentation" and (given := [name for name in for_masks if getattr(options, name) is not None]):
         raise ValueError(

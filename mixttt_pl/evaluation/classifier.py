@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
 
@@ -26,7 +27,7 @@ from mixttt_pl.data.loaders.batches import (
 )
 from mixttt_pl.data.loaders.gathering import labelled_source
 from mixttt_pl.data.order import comes_by_class
-from mixttt_pl.evaluation.feeding import shuffled_rows, takes_bytes
+from mixttt_pl.evaluation.feeding import shuffled_rows, takes_bytes, targets_of
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed, read_method
@@ -35,6 +36,9 @@ from mixttt_pl.models.network import Network, Normalise
 from mixttt_pl.models.precision import check_precision
 from mixttt_pl.source.check.sample import draw, draw_as_given
 from mixttt_pl.source.given import check_against, given_images
+from mixttt_pl.storage.journal import Piece, joined
+from mixttt_pl.tasks.choice import task_named
+from mixttt_pl.tasks.task import Case
 
 # Stands in for an unknown normalisation. Shrinking by a power of two is exact, and brings any image near enough to 0.
 SHRINKING: Normalisation = ([0.0], [2.0**-20])
@@ -57,7 +61,8 @@ class AdaptiveClassifier(LightningModule):
     """Adapts a copy of `model` in `trainer.test`, `validate` or `predict`, afresh for each loader.
 
     `test` and `validate` log `error` and `source_error` in percent, and their steps give callbacks `logits`,
-    `unadapted_logits` and `labels` (-1 where unknown). `predict` gives the logits.
+    `unadapted_logits` and `labels` (-1 where unknown). `predict` gives the logits. A segmenter logs `miou` and `dice`
+    in their place, without the pixels whose value is no class, and a multi-label model `map` and `auroc`.
 
     Args:
         model: Maps the loader's N x C x H x W images to logits.
@@ -69,6 +74,7 @@ class AdaptiveClassifier(LightningModule):
         seed: Keys the randomness, together with each image's place in its loader.
         check: First run the model on a sample of the source images, and refuse it if it does not fit them.
         class_order: `test` and `validate` shuffle a loader that gives one class after another, unless this is "stored".
+        task: As for `adapt`.
         settings: Override the method's, as for `adapt`.
     """
 
@@ -89,6 +95,7 @@ class AdaptiveClassifier(LightningModule):
         seed: int = 0,
         check: bool = True,
         class_order: Literal["stored"] | None = None,
+        task: str | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -97,6 +104,7 @@ class AdaptiveClassifier(LightningModule):
         if class_order not in (None, "stored"):
             raise ValueError(f'class_order must be None or "stored", not {class_order!r}.')
         self._check, self._keeps_order = check, class_order == "stored"
+        self._task = task or getattr(getattr(model, "architecture", None), "task", None)
         self.model, self.seed, self._source, self._summary = model, seed, source, summary
         self.method = changed(method if isinstance(method, Method) else read_method(method), settings)
         self._stated = None if mean is None else (_listed(mean), _listed(std))
@@ -111,6 +119,7 @@ class AdaptiveClassifier(LightningModule):
         check_precision(self.trainer.precision)
         self._loader: int | None = None
         self._scores: dict[int, MetricCollection] = {}
+        self._tallies: dict[int, list[Piece]] = defaultdict(list)
         self._in_order: dict[int, list[int]] = defaultdict(list)
         """By loader, the labels that reached the method in the loader's own order."""
 
@@ -129,16 +138,12 @@ class AdaptiveClassifier(LightningModule):
             self._in_order[dataloader_idx] += [] if labels is None else labels.tolist()
         else:
             logits, self._ahead = self._ahead[: len(images)].to(images.device), self._ahead[len(images) :]
-        unadapted = self.adapter.unadapted(pixels)
+        unadapted, task = self.adapter.unadapted(pixels), self.adapter.task
+        if not task.one_label:
+            labels = None if (targets := targets_of(batch)) is None else task.truth_of(targets)
         labels = torch.full((len(logits),), UNLABELLED, device=logits.device) if labels is None else labels
-        if (known := labels >= 0).any():
-            for name, values in (("error", logits), ("source_error", unadapted)):
-                wrong = (values.argmax(1) != labels)[known]
-                self.log(name, 100 * wrong.float().mean(), batch_size=len(wrong))
-            if dataloader_idx not in self._scores:
-                self._scores[dataloader_idx] = self._metrics.clone()
-                self._scores[dataloader_idx].reset()
-            self._scores[dataloader_idx].update(logits[known], labels[known])
+        if (labels >= 0).any():
+            self._tally(dataloader_idx, logits, unadapted, labels)
         return {"logits": logits, "unadapted_logits": unadapted, "labels": labels}
 
     def on_test_epoch_end(self) -> None:
@@ -150,8 +155,8 @@ class AdaptiveClassifier(LightningModule):
                 )
         for number, scores in self._scores.items():
             suffix = f"/dataloader_idx_{number}" if len(self._loaders()) > 1 else ""
-            for name, value in scores.compute().items():
-                values = value.flatten().float()
+            for name, value in (self._own_scores(number) | scores.compute()).items():
+                values = torch.as_tensor(value).flatten().float()
                 names = [name] if len(values) == 1 else [f"{name}_{place}" for place in range(len(values))]
                 for label, one in zip(names, values, strict=True):
                     self.log(f"{label}{suffix}", one, add_dataloader_idx=False)
@@ -162,12 +167,33 @@ class AdaptiveClassifier(LightningModule):
     @property
     def _order_matters(self) -> bool:
         protocol = self.method.protocol
-        return not (self._keeps_order or protocol.unit in ("image", "set", "sample")) and not self._is_plain
+        by_class = task_named(self._task or "classification").one_label
+        return (
+            by_class and not (self._keeps_order or protocol.unit in ("image", "set", "sample")) and not self._is_plain
+        )
 
     @property
     def _is_plain(self) -> bool:
         method = self.method
         return method.objective is None and not method.stages and method.statistics == "source"
+
+    def _tally(self, loader: int, logits: Tensor, unadapted: Tensor, labels: Tensor) -> None:
+        task, everyone = self.adapter.task, torch.ones(len(labels), dtype=torch.bool)
+        cases = (Case(truth.numpy, partial(tuple, truth.shape)) for truth in labels.cpu())  # type: ignore[arg-type]
+        tallies = task.tally(task.read(logits), task.read(unadapted), everyone, cases)
+        self._tallies[loader].append({"images": {"label": labels.cpu()} | tallies})
+        if loader not in self._scores:
+            self._scores[loader] = self._metrics.clone()
+            self._scores[loader].reset()
+        if self._metrics:
+            self._scores[loader].update(*task.for_metrics(logits, labels))
+
+    def _own_scores(self, loader: int) -> dict[str, float]:
+        """The task's, for both models."""
+        task, tallies = self.adapter.task, joined(self._tallies[loader])["images"]
+        scores = task.score({name: column.numpy() for name, column in tallies.items()}).overall
+        names = [name for name in task.score_titles if scores.get(f"source_{name}") is not None]
+        return {model + name: scores[model + name] for name in names for model in ("", "source_")}
 
     def _begin(self, images: Tensor, loader: int) -> bool:
         """Gives a new loader a new adapter, and says whether it did."""
@@ -239,8 +265,15 @@ class AdaptiveClassifier(LightningModule):
                 model = nn.Sequential(normalise, model)
         if self._normalisation is SHRINKING:
             self._check_as_given(inner)
-            return _WithoutPixels(model, self.method, summary=self._summary, seed=self.seed)
-        return Loop(model, self.method, source=self._source_pixels(model), summary=self._summary, seed=self.seed)
+            return _WithoutPixels(model, self.method, summary=self._summary, seed=self.seed, task=self._task)
+        return Loop(
+            model,
+            self.method,
+            source=self._source_pixels(model),
+            summary=self._summary,
+            seed=self.seed,
+            task=self._task,
+        )
 
     def _source_pixels(self, model: nn.Module) -> Any:
         """The source images with their normalisation undone: their own, or else the loader's."""
@@ -248,10 +281,10 @@ class AdaptiveClassifier(LightningModule):
         if source is None:
             return None
         if not isinstance(source, Tensor | Dataset | DataLoader) or self._is_in_pixels(source):
-            return given_images(source, model, count, self.seed, self._check, scored)
+            return given_images(source, model, count, self.seed, self._check, scored, self._task)
         images = labelled_source(_as_loader(source), count, self.seed, self._normalisation)
         if self._check:
-            check_against(model, draw(images, class_names(source)), scored)
+            check_against(model, draw(images, class_names(source)), scored, self._task)
         return images
 
     def _is_in_pixels(self, source: Tensor | Dataset | DataLoader) -> bool:
@@ -271,7 +304,7 @@ class AdaptiveClassifier(LightningModule):
         ):
             sample = draw_as_given(loader)
             if sample.images.is_floating_point() and not are_pixels(sample.images):
-                check_against(model, sample, not self.trainer.predicting)
+                check_against(model, sample, not self.trainer.predicting, self._task)
 
     def _loaders(self) -> list[Any]:
         stage = "test" if self.trainer.testing else "predict" if self.trainer.predicting else "val"

@@ -13,6 +13,7 @@ from torch import nn
 
 from mixttt_pl.common.checks import check_memory
 from mixttt_pl.common.text import csv_text
+from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.evaluation import board
 from mixttt_pl.evaluation.cases import Cases
@@ -29,10 +30,12 @@ from mixttt_pl.evaluation.results import (
     DIAGNOSTICS,
     PREDICTIONS,
     RESULTS,
+    TALLIES,
     Results,
     Setup,
     Weights,
     adapts,
+    read_predictions,
     read_results,
 )
 from mixttt_pl.evaluation.review import write_review
@@ -47,6 +50,9 @@ from mixttt_pl.storage.files import write_json, write_text
 from mixttt_pl.storage.identity import array_digest, digest, file_digest
 from mixttt_pl.storage.journal import FOLDER, discard
 from mixttt_pl.training.trainer import make_trainer
+
+USUAL_BATCH_SIZES = (64, ShiftOptions.batch_size, 200)
+"""The default and those of the presets, which are meant for classifiers. Any other is taken as given."""
 
 
 def evaluate(
@@ -75,14 +81,17 @@ class Evaluation:
         method, seed = request.method, request.seed_everything
         seed_everything(seed, workers=True, verbose=False)
         self.inputs = request.read_inputs(command)
-        adapted_names(self.inputs.network, method.parts)  # Its refusals come before the data is read.
+        method.parts.check_suits(self.inputs.task)  # These refusals come before the data is read.
+        adapted_names(self.inputs.network, method.parts)
         self.source = self.partners = self.inputs.source_for(method, seed)
         if request.health and self.partners is None and not method.wants_source:
             self.source = source_for_health(self.inputs, method, seed)
         self.summary = summary_for(self.inputs.network, self.inputs.options.summary, self.source is not None)
         shifts, protocol = self.inputs.shifts(seed, labelled=command != "predict"), method.protocol
         whole_streams = protocol.whole_set or protocol.carries_state
-        self.data = ShiftData(shifts, self.inputs.options, seed, protocol.whole_set, whole_streams)
+        self.data = ShiftData(
+            shifts, self._with_batch_size(self.inputs.options), seed, protocol.whole_set, whole_streams
+        )
         if method.statistics == "batch" and protocol.unit != "image":  # A small batch rests on those before it.
             self.data.whole_streams |= any(span.stop - span.start < method.small_call for span in self.data.spans)
         self.cases = Cases(self.data, self.inputs.task)
@@ -108,7 +117,7 @@ class Evaluation:
                 self.keeper.finished = self._is_finished()
             if first and not self.keeper.finished:
                 checked = self.inputs.check(self.trainer.strategy.root_device)
-                on_start("\n".join(filter(None, [self.inputs.describe(), checked])))
+                on_start("\n".join(filter(None, [self.inputs.describe(), self._batch_note, checked])))
                 self._prepare_folder(config)
             if not self.keeper.finished or self.trainer.world_size > 1:  # The other devices wait for this one.
                 self._adapt()
@@ -121,10 +130,25 @@ class Evaluation:
             write_review(out, results)
             return results
 
+    def _with_batch_size(self, options: ShiftOptions) -> ShiftOptions:
+        if options.batch_size not in USUAL_BATCH_SIZES:
+            return options
+        pixels = self.inputs.preprocessing["height"] * self.inputs.preprocessing["width"]
+        return replace(options, batch_size=self.inputs.task.batch_size(options.batch_size, pixels))
+
+    @property
+    def _batch_note(self) -> str | None:
+        size, asked = self.data.options.batch_size, self.inputs.options.batch_size
+        return f"The pictures are large, so the batch size is {size} in place of {asked}." if size != asked else None
+
     def _check(self) -> None:
         request, method = self.request, self.request.method
         if request.diagnose and (method.protocol.unit != "image" or method.objective is None or not method.steps):
             raise ValueError("--diagnose is for methods that take steps on each image and reset, such as ttt.")
+        if request.diagnose and not self.inputs.task.one_label:
+            raise ValueError(
+                f"--diagnose follows each image's class, and this model's task is {self.inputs.task.name}."
+            )
         largest = max(span.stop - span.start for span in self.data.spans)
         values = math.prod(self.inputs.preprocessing[name] for name in ("channels", "height", "width"))
         cure = "Lower --data.batch_size, or --data.limit for an offline method, or raise --method.memory_limit."
@@ -207,6 +231,9 @@ class Evaluation:
     def _is_finished(self) -> bool:
         """Whether all the run's files are there. A deleted one is made again, by running again."""
         files = [RESULTS, PREDICTIONS]
+        files += [TALLIES] if self.inputs.task.kept else []
+        if (folders := self.inputs.task.folders) and (self.out / PREDICTIONS).exists():
+            files += [row[column] for row in read_predictions(self.out) for column in folders if row[column]]
         files += [DIAGNOSTICS] if self.request.diagnose else []
         files += [ADAPTED] if self._saves_state and self._one_stream else []
         return all((self.out / file).exists() for file in files) and not (self.out / FOLDER).exists()

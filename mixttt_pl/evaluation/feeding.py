@@ -1,6 +1,6 @@
 """How AdaptiveClassifier reads a user's loader: on which scale the model takes its bytes, and in which order."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,12 +9,21 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import RandomSampler
 
-from mixttt_pl.data.loaders.batches import Batch, fixed_draws, is_indexed, over
+from mixttt_pl.data.loaders.batches import LABEL_KEYS, Batch, fixed_draws, is_indexed, over
 from mixttt_pl.data.order import comes_by_class
 from mixttt_pl.models.copying import eager_copy, is_scripted
 
 LOOKED_AT = 128
 """The images at the start of a loader that show whether one class comes after another."""
+
+
+def targets_of(batch: Any) -> Tensor | None:
+    """A batch's masks or label vectors, as the loader gives them."""
+    if isinstance(batch, Mapping):
+        found = [batch[key] for key in ("mask", "masks", *LABEL_KEYS) if key in batch]
+    else:
+        found = list(batch[1:]) if isinstance(batch, tuple | list) else []
+    return found[0] if found and isinstance(found[0], Tensor) else None
 
 
 @torch.no_grad()

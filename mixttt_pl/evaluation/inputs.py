@@ -14,9 +14,11 @@ from torch import Tensor
 from mixttt_pl.data.images import Images, Selection, UnreadableImageError
 from mixttt_pl.data.loaders.datamodule import ModuleData
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.data.shifts import match_labels, shifts_of, shifts_to_test, with_dataset
 from mixttt_pl.data.subset import restrict
 from mixttt_pl.data.training_images import source_classes, source_folder, source_images, split_source
+from mixttt_pl.data.truth import check_options, with_truth
 from mixttt_pl.data.visits import Shift
 from mixttt_pl.evaluation.cases import labels_digest
 from mixttt_pl.evaluation.results import Contents, SourceImages
@@ -33,6 +35,7 @@ from mixttt_pl.source.summary import Summary
 from mixttt_pl.storage.identity import array_digest, code_digests, digest
 from mixttt_pl.storage.presets import shipped_checkpoints
 from mixttt_pl.tasks.choice import task_named
+from mixttt_pl.tasks.task import Task
 
 UNNAMED = "Your weights have no class names: give the training folder as --data.source, or list --model.classes."
 OVERRIDE = "--check false"
@@ -86,6 +89,7 @@ class Inputs:
         self.network, self.record, self.options = self._model.network, self._model.record, options
         self.all_classes, self._resizing = self._model.classes, self._model.architecture.preprocessing
         self.task = task_named(self._model.architecture.task)
+        self._check_task()
         self._recorded = bool(self.record) or (is_pretrained(checkpoint) and model.mean is model.std is None)
         if held_out and self._data is None:
             self._check_unseen(checkpoint)
@@ -130,7 +134,9 @@ class Inputs:
         if self.classes != self.all_classes:
             sample = restricted(sample, self.all_classes, self.classes)
         native = None if self._recorded else self._native_size()
-        subject = Subject(self.network, self.classes, self._recorded, order_matters=True, native_size=native)
+        subject = Subject(
+            self.network, self.classes, self._recorded, order_matters=True, native_size=native, task=self.task.name
+        )
         advice = Advice(OVERRIDE, flags=not self.record and self._data is None, all_classes=self.all_classes)
         return check_model(subject, sample, advice, device)
 
@@ -173,7 +179,7 @@ class Inputs:
         if self._data is not None:
             return self._data.shifts(self.all_classes, seed, labelled)
         if not self.held_out or self.options.images:
-            return shifts_to_test(self.options, self.all_classes, self._resizing, seed, labelled)
+            return labelled_shifts(self.options, self.all_classes, self._resizing, seed, self.task, labelled)
         _, images = split_source(self.options, self._resizing, True, self.record, to_score=True)
         if not len(images):
             raise ValueError("No training images are held out: set --data.holdout, for `fit` too.")
@@ -202,6 +208,15 @@ class Inputs:
                 return sizes.pop() if len(sizes) == 1 else None
         return None
 
+    def _check_task(self) -> None:
+        check_options(self.options, self.task.name)
+        if not self.task.one_label and (self._data is not None or not self.options.images):
+            lacking = "--datamodule gives one class an image" if self._data else "No pictures were given"
+            raise ValueError(
+                f"{lacking}, and this model's task is {self.task.name}. Give a folder as --data.images, or use "
+                "AdaptiveClassifier in your own Trainer."
+            )
+
     def _check_unseen(self, checkpoint: str) -> None:
         """Refuses to score images that the model may have been trained on."""
         images, source = (
@@ -228,6 +243,19 @@ class Inputs:
             raise ValueError(f"The data module's images are {data.shape}, and the model takes {self._resizing.shape}.")
         if self.record or is_pretrained(checkpoint):
             data.require_pixels(checkpoint)
+
+
+def labelled_shifts(
+    options: ShiftOptions, classes: list[str], resizing: Preprocessing, seed: int, task: Task, required: bool
+) -> list[Shift]:
+    """The test images with their classes, or else with their masks or sets of labels, which may be `required`."""
+    if task.one_label:
+        return shifts_to_test(options, classes, resizing, seed, required)
+    if required and not (options.masks or options.labels):
+        flag = "a folder as --data.masks" if task.spatial else "a table as --data.labels"
+        raise ValueError(f"To score this model's {task.name}, give {flag}. `mixttt predict` needs none.")
+    shifts = shifts_to_test(replace(options, labels=None), classes, resizing, seed, False)
+    return with_truth(shifts, options, classes, task.name)
 
 
 def _read_datamodule(

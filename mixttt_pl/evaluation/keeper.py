@@ -1,5 +1,6 @@
 """Gives each device its journal, and gathers their work at the end."""
 
+import logging
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from mixttt_pl.storage.journal import FOLDER, Journal, Piece, discard, joined, s
 
 # Devices that have finished wait for the one with the longest stream.
 PATIENCE = timedelta(days=30)
+log = logging.getLogger(__name__)
 
 
 class JournalKeeper(Callback):
@@ -66,6 +68,8 @@ class JournalKeeper(Callback):
             self._states_elsewhere |= {stream: state for stream, state in states.items() if state}
         if not self._shared and trainer.local_rank == 0:
             discard(self.journal.folder)
+            if pl_module.task.folders:
+                log.warning("The masks of this node's devices stay in its own %s.", self.journal.folder.parent)
 
     on_validation_end = on_predict_end = on_test_end
 

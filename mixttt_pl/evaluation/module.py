@@ -1,17 +1,17 @@
 """Runs the Loop from Lightning's validate, test and predict."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from lightning import Callback, LightningModule
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
-from mixttt_pl.common.tensors import as_floats
+from mixttt_pl.common.tensors import as_floats, precise
 from mixttt_pl.evaluation.cases import Cases
 from mixttt_pl.evaluation.references import References
 from mixttt_pl.evaluation.review import compared_sample
@@ -54,8 +54,9 @@ class AdaptedModule(LightningModule):
         self.data, self.task = cases.data, cases.task
         self.listeners: list[Callable[[Piece], None]] = []
         """Each is called with every piece, as soon as that is finished."""
+        self._pixels = math.prod(network.architecture.preprocessing.shape[1:])  # type: ignore[union-attr]
         self._stream: int | None = None
-        self._warm = False
+        self._shape: torch.Size | None = None
         self._references = None if save_pictures else References(self.data)
 
     def on_test_start(self) -> None:
@@ -67,7 +68,7 @@ class AdaptedModule(LightningModule):
         self._keeps_state = self.data.whole_streams or gathers or unit == "sample"
         count = len(self.data.done)
         sampled = self.trainer.predicting and not self.cases.have_labels
-        self._compared = torch.from_numpy(compared_sample(count, self.seed) if sampled else np.ones(count, bool))
+        self._compared = torch.from_numpy(compared_sample(count, self.seed, self.task.one_label) | (not sampled))
         self._outputs_wanted = any(map(_takes_predictions, self.trainer.callbacks))  # type: ignore[attr-defined]
 
     def test_step(self, batch: dict[str, Any], batch_idx: int) -> dict[str, Tensor]:
@@ -116,24 +117,25 @@ class AdaptedModule(LightningModule):
             _wait_for(logits[-1])
             piece = self._work(int(positions[rows[0]]), started)
             both = self.task.read(logits[-1]), self.task.read(_rows_of(unadapted, rows))
-            tallies = self.task.tally(*both, compared[rows], map(self.cases.at, positions[rows].tolist()))
+            cases = (self.cases.at(position, self.journal.folder.parent) for position in positions[rows].tolist())
+            tallies = self.task.tally(*both, compared[rows], cases)  # Its files are whole before they are journalled.
             piece["images"] = {"position": positions[rows], **tallies}
             if seconds_each is not None:
                 piece["inference"] = {"position": positions[rows], "seconds": torch.full((len(rows),), seconds_each)}
             if self.loop.trace.paths:
                 piece["paths"] = {"position": positions[rows], **self.loop.trace.summarise_paths()}
             self._finish(piece)
-        return torch.cat(logits), unadapted[left]
+        return logits[0] if len(logits) == 1 else torch.cat(logits), unadapted if left.all() else unadapted[left]
 
     def _unadapted(self, images: Tensor, wanted: Tensor) -> tuple[Tensor, float | None]:
         """The source model's logits, NaN where not `wanted`. If all are, also the seconds that they took an image."""
-        if not self._warm:  # The Loop's first call also studies the source images.
-            self._blank = torch.full_like(self.loop.unadapted(images[:1]), torch.nan)
-            self._warm = True
+        if self._shape is None:  # The Loop's first call also studies the source images.
+            self._shape = self.loop.unadapted(images[:1]).shape[1:]
         if not wanted.all():
-            logits = self._blank.repeat_interleave(len(images), 0)
+            logits = precise(images.new_full((), torch.nan)).expand(len(images), *self._shape)
             if wanted.any():
-                logits[wanted] = self.loop.unadapted(images[wanted])
+                logits = logits.clone()
+                logits[wanted] = self.loop.unadapted(images[wanted]).to(logits.dtype)
             return logits, None
         started = time.perf_counter()
         logits = self.loop.unadapted(images)
@@ -174,7 +176,7 @@ class AdaptedModule(LightningModule):
             self.load_stream(state)
             if sample and not state:  # Every device studies the same sample, and so comes to the same model.
                 started, position = time.perf_counter(), next(s.start for s in self.data.spans if s.stream == stream)
-                batches = self.data.sample(stream, sample, STUDIED_AT_ONCE)
+                batches = self.data.sample(stream, sample, self.task.batch_size(STUDIED_AT_ONCE, self._pixels))
                 self.loop.study(as_floats(batch, self.dtype) for batch in batches)
                 self.journal.add(self._work(position, started))
         self._stream = stream

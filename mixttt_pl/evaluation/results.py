@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from mixttt_pl.tasks.choice import task_named
 from mixttt_pl.tasks.task import Task
 
 RESULTS, PREDICTIONS, DIAGNOSTICS = "results.json", "predictions.csv", "diagnostics.npz"
-ADAPTED = "adapted.ckpt"
+ADAPTED, TALLIES = "adapted.ckpt", "tallies.npz"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,13 +169,15 @@ def read_results(folder: Path) -> Results:
 def read_run(folder: Path) -> Run:
     results = read_results(folder)
     task, names = task_named(results.task), {csv_text(shift.name): shift.name for shift in results.shifts}
-    if not (folder / PREDICTIONS).exists():
-        raise ValueError(f"{folder / PREDICTIONS} is missing. The command that made the run writes it again.")
+    for path in (folder / PREDICTIONS, *([folder / TALLIES] if task.kept else [])):
+        if not path.exists():
+            raise ValueError(f"{path} is missing. The command that made the run writes it again.")
     listed = {"severity": int, "index": int} | task.listed
     try:
         layout = [("shift", f"U{max(map(len, names))}"), ("visit", int), *listed.items()]
         rows = np.array(list(_rows(folder, names, list(listed))), layout)
-    except (KeyError, ValueError, csv.Error) as error:
+        rows = _with_arrays(rows, folder / TALLIES, task.kept) if task.kept else rows
+    except (KeyError, ValueError, csv.Error, BadZipFile) as error:
         raise ValueError(f"{folder} holds files that are not as mixttt wrote them: {error}") from error
     if len(rows) != (expected := sum(shift.count for shift in results.shifts)):
         raise ValueError(f"{folder / PREDICTIONS} has {len(rows)} rows, and {RESULTS} counts {expected} images.")
@@ -198,3 +201,12 @@ def _rows(folder: Path, shift_names: dict[str, str], columns: list[str]) -> Iter
         image = (row["shift"], row["severity"], row["index"])
         seen[image] += 1
         yield shift_names[row["shift"]], seen[image], *(row[name] or -1 for name in columns)
+
+
+def _with_arrays(rows: np.ndarray, path: Path, names: tuple[str, ...]) -> np.ndarray:
+    with np.load(path) as stored:
+        columns = {name: rows[name] for name in rows.dtype.names or ()} | {name: stored[name] for name in names}
+    wider = np.empty(len(rows), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
+    for name, column in columns.items():
+        wider[name] = column
+    return wider

@@ -8,16 +8,20 @@ import numpy as np
 
 from mixttt_pl.evaluation.results import Results, read_predictions
 from mixttt_pl.storage.files import write_text
+from mixttt_pl.tasks.choice import task_named
 from mixttt_pl.tasks.task import UNCOMPARED
 
 REVIEW = "review.csv"
 REVIEWED, FEWEST_COMPARED = 40, 1000
+FEWEST_OF_OTHER_TASKS = 32
+"""With many places an image, these show how much has changed, and no review is drawn from them."""
 
 
-def compared_sample(count: int, seed: int) -> np.ndarray:
+def compared_sample(count: int, seed: int, one_label: bool = True) -> np.ndarray:
     """A mask over `count` positions: a simple random sample of a tenth of them, and of at least 1,000."""
+    fewest = FEWEST_COMPARED if one_label else FEWEST_OF_OTHER_TASKS
     # RandomState gives the same numbers in every release of NumPy, so a resumed run keeps its sample.
-    return np.random.RandomState([seed, 0]).permutation(count) < max(FEWEST_COMPARED, count // 10)
+    return np.random.RandomState([seed, 0]).permutation(count) < max(fewest, count // 10)
 
 
 def review_order(source_prediction: np.ndarray, prediction: np.ndarray, seed: int) -> np.ndarray:
@@ -32,11 +36,11 @@ def picture_name(row: dict[str, str]) -> str:
 
 
 def write_review(folder: Path, results: Results) -> None:
-    """From the predictions.csv of a `predict` run. It shows no prediction, which would sway the person who labels.
+    """For a classifier's `predict` run. It shows no prediction, which would sway the person who labels.
 
     A file that is there stays, since it may hold labels.
     """
-    if results.command != "predict" or (folder / REVIEW).exists():
+    if results.command != "predict" or not task_named(results.task).one_label or (folder / REVIEW).exists():
         return
     rows, seed = list(read_predictions(folder)), results.seed
     before, after = (

@@ -10,7 +10,7 @@ from torch import Tensor
 from mixttt_pl.common.text import csv_path, csv_text
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.evaluation.cases import Cases, labels_digest
-from mixttt_pl.evaluation.results import DIAGNOSTICS, PREDICTIONS, Measures, ShiftResults
+from mixttt_pl.evaluation.results import DIAGNOSTICS, PREDICTIONS, TALLIES, Measures, ShiftResults
 from mixttt_pl.storage.files import replacing
 from mixttt_pl.storage.journal import Piece
 from mixttt_pl.storage.migrations import FORMAT_VERSION
@@ -29,6 +29,8 @@ class Scoring:
 
     def write_tables(self, folder: Path) -> None:
         self._write_predictions(folder / PREDICTIONS)
+        if self._task.kept:
+            _write_arrays(folder / TALLIES, {name: self._tallies[name] for name in self._task.kept})
         if "paths" in self._work:
             paths = self._cases.labelled(_in_order(self._work["paths"], self._data))
             _write_arrays(folder / DIAGNOSTICS, {name: paths[name] for name in paths if name != "position"})

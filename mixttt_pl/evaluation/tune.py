@@ -57,6 +57,11 @@ def tune(
     precision = full_precision_name(request.trainer.get("precision"))
     request = replace(request, data=_validation_only(request.data, method))
     inputs = request.read_inputs("validate")
+    if not inputs.task.one_label:
+        raise ValueError(
+            f"tune ranks trials by the error in each image's class, and this model's task is {inputs.task.name}. "
+            "Compare settings with `mixttt benchmark` on images that are not the test set."
+        )
     space = search_space(method, search, len(inputs.classes))
     source, shifts, batch_size = inputs.source_for(method, seed), inputs.shifts(seed), inputs.options.batch_size
     source_summary = summary_for(inputs.network, inputs.options.summary, source is not None)

@@ -36,6 +36,7 @@ from mixttt_pl.source.knowledge import LazyImages, Source
 from mixttt_pl.source.summarise import summary_for
 from mixttt_pl.source.summary import Summary
 from mixttt_pl.storage.migrations import migrated_stream
+from mixttt_pl.tasks.task import Task
 
 Indices = Sequence[int] | Tensor | None
 
@@ -124,6 +125,11 @@ class Loop:
     def trace(self) -> Trace:
         """What happened in the latest call."""
         return self._state.trace
+
+    @property
+    def task(self) -> Task:
+        """The model's. One that follows from the logits is known after the first call."""
+        return self._model.task
 
     @property
     def plan(self) -> str | None:

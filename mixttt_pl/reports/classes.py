@@ -8,8 +8,9 @@ from scipy import stats
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.reports.groups import Cell, Group
 from mixttt_pl.reports.paired import pictures_of
-from mixttt_pl.reports.tables import Table, shift_name
+from mixttt_pl.reports.tables import Table, capitalised, shift_name
 from mixttt_pl.tasks.metrics import Recall, balanced_scores, recalls
+from mixttt_pl.tasks.task import Task
 
 FALSE_ALARMS = 0.05
 SHOWN_ROWS = 20
@@ -17,14 +18,16 @@ SHOWN_ROWS = 20
 
 @dataclass(frozen=True)
 class Fall:
+    label: int
     name: str
-    recall: Recall
+    before: float
+    after: float
     shift: str | None
     """None for all shifts together."""
 
     def __str__(self) -> str:
         where = f" in {self.shift}" if self.shift else ""
-        return f"{self.name!r} from {self.recall.unadapted:.1f}% to {self.recall.adapted:.1f}%{where}"
+        return f"{self.name!r} from {self.before:.1f}% to {self.after:.1f}%{where}"
 
 
 def clear_falls(fixed: np.ndarray, broken: np.ndarray) -> np.ndarray:
@@ -46,15 +49,20 @@ def falls(group: Group) -> list[Fall]:
         parts[shift_name(*shift)] = labelled_rows(group, [cell for cell in group.distinct if cell.shift == shift])
     clear = clear_falls(*np.concatenate([_changed_pictures(rows, len(group.classes)) for rows in parts.values()], 1))
     found = [
-        Fall(group.classes[recall.label], recall, shift)
+        Fall(recall.label, group.classes[recall.label], recall.unadapted, recall.adapted, shift)
         for (shift, rows), fell in zip(parts.items(), clear.reshape(len(parts), -1), strict=True)
         for recall in (_recalls(rows) if fell.any() else ())
         if fell[recall.label] and _change(recall) < 0
     ]
+    return one_a_class(found)
+
+
+def one_a_class(found: list[Fall]) -> list[Fall]:
+    """A class's fall over all shifts, or else its largest. The largest come first."""
     by_class: dict[int, Fall] = {}
-    for fall in sorted(found, key=lambda fall: (fall.shift is not None, _change(fall.recall))):
-        by_class.setdefault(fall.recall.label, fall)
-    return sorted(by_class.values(), key=lambda fall: _change(fall.recall))
+    for fall in sorted(found, key=lambda fall: (fall.shift is not None, fall.after - fall.before)):
+        by_class.setdefault(fall.label, fall)
+    return sorted(by_class.values(), key=lambda fall: fall.after - fall.before)
 
 
 def named(fallen: list[Fall], most: int = 3) -> str:
@@ -62,6 +70,10 @@ def named(fallen: list[Fall], most: int = 3) -> str:
     more = len(fallen) - most
     rest = [f"and for {more} more {'class' if more == 1 else 'classes'}"] if more > 0 else []
     return ", ".join([*(f"for {fall}" for fall in fallen[:most]), *rest])
+
+
+def clearly_fell(task: Task) -> str:
+    return f"{capitalised(next(iter(task.class_titles.values())))} clearly fell"
 
 
 def labelled_rows(group: Group, cells: list[Cell] | None = None) -> np.ndarray:
@@ -73,7 +85,7 @@ def recall_table(groups: list[Group], fallen: dict[str, list[Fall]]) -> Table:
     """`fallen` holds each group's falls, by its name."""
     rows: list[list] = []
     for group in groups:
-        fell = {fall.recall.label: f"in {fall.shift}" if fall.shift else "yes" for fall in fallen[group.name]}
+        fell = {fall.label: f"in {fall.shift}" if fall.shift else "yes" for fall in fallen[group.name]}
         for own in _recalls(labelled_rows(group)):
             figures = own.count, own.unadapted, own.adapted, _change(own), own.fixed, own.broken
             rows.append([group.name, group.classes[own.label], *figures, fell.get(own.label, "")])

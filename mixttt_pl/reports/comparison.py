@@ -11,7 +11,8 @@ from mixttt_pl.evaluation.results import adapts
 from mixttt_pl.evaluation.scoring import mean_of
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts, scores_by_shift, without_clean
-from mixttt_pl.reports.tables import Cell, Score, Table, shift_name, with_best
+from mixttt_pl.reports.tables import Cell, Score, Table, capitalised, shift_name, with_best
+from mixttt_pl.tasks.task import Task
 
 UNADAPTED = "no adaptation"
 Compared = list[tuple[Group, Group | None, paired.Difference]]
@@ -29,15 +30,19 @@ def compared_pairs(groups: list[Group], bases: list[Group], balanced: bool = Fal
     return [(group, base, difference) for group, base, difference in found if difference]
 
 
-def differences_table(found: Compared, balanced: bool = False) -> Table:
+def differences_table(found: Compared, task: Task, balanced: bool = False) -> Table:
     rows: list[list[Cell]] = []
     for group, base, d in found:
-        figures = d.mean, d.low, d.high, d.verdict, d.fixed, d.broken, d.pairs, d.images, d.seeds
+        figures = *d.in_score(task), d.verdict, d.fixed, d.broken, d.pairs, d.images, d.seeds
         rows.append([group.name, base.name if base else UNADAPTED, *figures])
     header = ["method", "against", "difference", "95% from", "to", "verdict", "fixed", "broken", "pairs", "pictures"]
     header += ["seeds"]
+    points = "error; below zero is better"
+    if not task.one_label:
+        points = f"{task.score_titles[task.main_score]}; above zero is better"
+        header[6:8] = "fewer mistakes", "more mistakes"
     note = (
-        "Paired differences in points of error; below zero is better. The intervals resample pictures, each with all "
+        f"Paired differences in points of {points}. The intervals resample pictures, each with all "
         "its shifts, and are widened by the spread between seeds. They do not cover the training of the model."
     )
     if balanced:
@@ -46,29 +51,35 @@ def differences_table(found: Compared, balanced: bool = False) -> Table:
     return Table("Did it help?", header, rows, note, digits=2)
 
 
-def errors_table(groups: list[Group]) -> Table:
+def errors_table(groups: list[Group], score: str = "error") -> Table:
     """A column for each method, and before it the unadapted model's wherever that is not on show yet."""
     columns: list[tuple[str, dict[Any, Score]]] = []
     shown: list[tuple[str, dict[Any, Score]]] = []
     for group in groups:
-        unadapted = _errors(group, "source_error")
+        unadapted = _errors(group, f"source_{score}")
         if not any(weights == group.weights and _equal(unadapted, errors) for weights, errors in shown):
             shown.append((group.weights, unadapted))
             if unadapted and (group.method["average"] > 1 or adapts(group.method)):
                 columns.append((f"{UNADAPTED} (as for {group.name})" if columns else UNADAPTED, unadapted))
-        columns.append((group.name, _errors(group, "error")))
+        columns.append((group.name, _errors(group, score)))
     order = {name: place for place, name in enumerate((CLEAN, *ALL))}
     shifts = {shift for _, errors in columns for shift in errors if shift != "mean"}
     names: dict[Any, str] = {s: shift_name(*s) for s in sorted(shifts, key=lambda s: (order.get(s[0], -1), s))}
     names |= {"mean": "mean"} if len(shifts) > 1 else {}
+    best, word = (min, "lowest") if score == "error" else (max, "highest")
     rows: list[list[Cell]] = [
-        [name, *with_best([errors.get(key) for _, errors in columns])] for key, name in names.items()
+        [name, *with_best([errors.get(key) for _, errors in columns], best)] for key, name in names.items()
     ]
     note = (
-        "In percent, ± the standard deviation between seeds where there are several. The lowest is bold. "
+        f"In percent, ± the standard deviation between seeds where there are several. The {word} is bold. "
         "The mean is over the shifts, without clean."
     )
-    return Table("Error by shift", ["shift", *(name for name, _ in columns)], rows, note)
+    return Table(
+        f"{capitalised(groups[0].task.score_titles[score])} by shift",
+        ["shift", *(name for name, _ in columns)],
+        rows,
+        note,
+    )
 
 
 def seeds_table(groups: list[Group]) -> Table:
@@ -92,26 +103,29 @@ def seeds_table(groups: list[Group]) -> Table:
 
 
 def cost_table(groups: list[Group]) -> Table:
-    models = _model_names(groups)
+    models, task = _model_names(groups), groups[0].task
+    scores = {"error": "error", "calibration_error": "calibration error"} if task.one_label else task.score_titles
     rows: list[list[Cell]] = []
     for group in groups:
         cells, first = group.distinct, group.runs[0].results
         total = mean_of([entry for cell in cells for entry in cell.entries])
         changed, compared = changes(group)
-        errors = [mean_over_shifts(cells, score) for score in ("error", "calibration_error")]
+        errors = [mean_over_shifts(cells, score) for score in scores]
+        share = round(total.count * changed / compared) if task.one_label else 100 * changed / max(compared, 1)
         speed = total.images_per_second
         troubles = [total.resets, total.skipped_updates, total.unreadable_count]
         machine = f"{first.hardware['device']}, threads: {first.hardware['threads']}, {first.precision}"
-        figures = [total.count, round(total.count * changed / compared), *errors, speed and 1000 / speed, *troubles]
+        figures = [total.count, share, *errors, speed and 1000 / speed, *troubles]
         rows.append([group.name, *figures, machine, relative_cost(group), models[group.weights]])
-    header = ["method", "images", "changed", "error", "calibration error", "ms an image", "resets", "skipped updates"]
+    header = ["method", "images", "changed", *scores.values(), "ms an image", "resets", "skipped updates"]
     note = (
-        "Changed counts the predictions that adaptation altered; for a large run without labels it is estimated from a "
-        "sample. Error and calibration error (15 bins) are in percent, and are means over all shifts, as in "
-        "results.json. Time is one device's, spent adapting and predicting, with whatever else its machine was doing; "
-        "plain inference was timed on the same batches, unless it saw only a sample."
+        f"Changed {'counts the' if task.one_label else 'is the percentage of'} predictions that adaptation altered; "
+        "for a large run without labels it is estimated from a sample. The scores are in percent, and are means over "
+        "all shifts, as in results.json. Time is one device's, spent adapting and predicting, with whatever else its "
+        "machine was doing; plain inference was timed on the same batches, unless it saw only a sample."
     )
-    return Table("Calibration and cost", [*header, "unreadable", "ran on", "times inference", "model"], rows, note)
+    title = "Calibration and cost" if task.one_label else "Cost"
+    return Table(title, [*header, "unreadable", "ran on", "times inference", "model"], rows, note)
 
 
 def health_table(groups: list[Group]) -> Table:

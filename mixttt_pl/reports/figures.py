@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from mixttt_pl.reports.tables import Table
+from mixttt_pl.reports.tables import Table, capitalised
 
 
-def differences_figure(table: Table) -> Figure:
+def differences_figure(table: Table, score: str = "error") -> Figure:
     figure = Figure((9, 1 + 0.3 * len(table.rows)), layout="constrained")
     axes = figure.subplots()
     colours = {"helped": "tab:green", "hurt": "tab:red"}
@@ -22,22 +22,22 @@ def differences_figure(table: Table) -> Figure:
             axes.plot([low, high], [place, place], color=colour)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(table.rows)), [f"{row[0]} against {row[1]}" for row in table.rows], parse_math=False)
-    axes.set(xlabel="Difference in error (points), with its 95% interval", ylim=(len(table.rows) - 0.5, -0.5))
+    axes.set(xlabel=f"Difference in {score} (points), with its 95% interval", ylim=(len(table.rows) - 0.5, -0.5))
     return figure
 
 
-def costed_rows(table: Table) -> list[Any]:
-    """The rows of the cost table that have both an error and a time."""
-    error, cost = table.header.index("error"), table.header.index("ms an image")
+def costed_rows(table: Table, score: str = "error") -> list[Any]:
+    """The rows of the cost table that have both a score and a time."""
+    error, cost = table.header.index(score), table.header.index("ms an image")
     return [row for row in table.rows if row[error] is not None and row[cost]]
 
 
-def cost_figure(table: Table) -> Figure:
+def cost_figure(table: Table, score: str = "error") -> Figure:
     """Where the runs are on several models, each model has a colour and is named in the legend."""
     figure = Figure((10, 4.5), layout="constrained")
     axes = figure.subplots()
-    error, cost = table.header.index("error"), table.header.index("ms an image")
-    rows = costed_rows(table)
+    error, cost = table.header.index(score), table.header.index("ms an image")
+    rows = costed_rows(table, score)
     markers = "osD^v<>PX*h"
     models = [row[table.header.index("model")] if "model" in table.header else "" for row in rows]
     distinct = list(dict.fromkeys(models))
@@ -48,7 +48,7 @@ def cost_figure(table: Table) -> Figure:
         labels.append(f"{row[0]}, on {model}" if len(distinct) > 1 else str(row[0]))
     for text in figure.legend(points, labels, loc="outside right upper").get_texts():
         text.set_parse_math(False)
-    axes.set(xlabel="Milliseconds an image", ylabel="Error (%)")
+    axes.set(xlabel="Milliseconds an image", ylabel=f"{capitalised(score)} (%)")
     cost_axis(axes, [row[cost] for row in rows])
     return figure
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from mixttt_pl.data.corruptions.names import CLEAN
-from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.evaluation.results import RESULTS, Run, ShiftResults, adapts, read_run
 from mixttt_pl.methods.method import schedule_of
 from mixttt_pl.tasks.task import Task
@@ -52,11 +51,15 @@ class Cell:
     """An earlier seed's cell that gave the same answers, because the seed changed nothing."""
 
     def score(self, name: str) -> float | None:
+        """The mean over the visits. For every task, `error` and `source_error` give its main score as an error."""
+        task, main = self.run.task, name.replace("error", self.run.task.main_score)
+        if name in ("error", "source_error") and main != name:
+            return None if (score := self.score(main)) is None else task.as_error(score)
         values = [value for entry in self.entries if (value := entry.scores.get(name)) is not None]
         return fmean(values) if values else None
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     """Runs of one method on one model and one set of data, which share no image under one seed."""
 
@@ -110,15 +113,21 @@ class Group:
         return [cell for cell in self.cells if cell.repeats is None]
 
     @cached_property
-    def scored(self) -> dict[Key, int]:
-        """The row of each labelled image that enters the comparisons. Repeated cells lead to the first's rows."""
-        scored: dict[Any, int] = {}
-        for cell in without_clean(self.cells):
+    def labelled(self) -> dict[Key, int]:
+        """The row of each labelled image. Repeated cells lead to the first's rows."""
+        found, known = dict[Any, int](), self.task.counts(self.rows).labelled > 0
+        for cell in self.cells:
             rows = (cell.repeats or cell).rows
-            rows = rows[self.rows["label"][rows] != UNLABELLED]
+            rows = rows[known[rows]]
             for row, image in zip(rows.tolist(), self.rows[["visit", "index"]][rows].tolist(), strict=True):
-                scored[cell.seed, *cell.shift, *image] = row
-        return scored
+                found[cell.seed, *cell.shift, *image] = row
+        return found
+
+    @cached_property
+    def scored(self) -> dict[Key, int]:
+        """Those that enter the means."""
+        shifts = {cell.shift for cell in without_clean(self.cells)}
+        return {key: row for key, row in self.labelled.items() if key[1:3] in shifts}
 
     def by_seed(self, score: str = "error") -> dict[int, float]:
         """The mean over the shifts that every seed has, clean apart. Leaves out a seed that only repeats others."""
@@ -139,8 +148,8 @@ class Group:
         if len(orders) > 1 and self.unit not in (None, "image"):
             return False
         first, second = self.rows[earlier.rows], self.rows[cell.rows]
-        same_answers = all((first[name] == second[name]).all() for name in ("index", "prediction"))
-        return same_answers and np.allclose(first["confidence"], second["confidence"], rtol=0, atol=CONFIDENCE_NOISE)
+        answers = {"index", *self.task.listed, *self.task.kept} - {"source_prediction", "source_logit"}
+        return all(np.allclose(first[name], second[name], rtol=0, atol=CONFIDENCE_NOISE) for name in answers)
 
 
 def without_clean(cells: list[Cell]) -> list[Cell]:

@@ -26,10 +26,14 @@ def leaderboard(columns: dict[str, list[Group]], links: dict[str, str]) -> Repor
     errors = {name: _errors(groups) for name, groups in columns.items()}
     gaps = {name: _gaps(groups, errors[name]) for name, groups in columns.items()}
     costs = {name: {group.name: relative_cost(group) for group in groups} for name, groups in columns.items()}
-    return replace(ranking(errors, gaps, costs), remarks=_fewer_images(columns), links=links)
+    losses = {name: {group.name: _loss(group) for group in groups} for name, groups in columns.items()}
+    return replace(
+        ranking(errors, gaps, costs, losses), remarks=_fewer_images(columns) + _other_scores(columns), links=links
+    )
 
 
-def ranking(errors: Grid[Score], gaps: Grid[float], costs: Grid[float]) -> Report:
+def ranking(errors: Grid[Score], gaps: Grid[float], costs: Grid[float], losses: Grid[float]) -> Report:
+    """`losses` are against no adaptation, in points of error."""
     columns = list(errors)
     methods = list(dict.fromkeys(method for of_column in errors.values() for method in of_column))
     largest = {method: max(_across(gaps, method), default=None) for method in methods}
@@ -40,20 +44,23 @@ def ranking(errors: Grid[Score], gaps: Grid[float], costs: Grid[float]) -> Repor
     smallest = min((largest[method] or 0 for method in complete), default=None)
 
     def row(method: str) -> list[Cell]:
-        gap = largest[method]
+        gap, worst = largest[method], max(_across(losses, method), default=None)
         marked = None if gap is None else Score(gap, best=method in complete and gap == smallest)
-        return [method, *(errors[name].get(method) for name in columns), marked, typical[method]]
+        return [method, *(errors[name].get(method) for name in columns), marked, worst, typical[method]]
 
     def by_column(values: Grid[float]) -> list[list[Cell]]:
         return [[method, *(values[name].get(method) for name in columns)] for method in methods]
 
     note = (
         "Mean error in percent, with each column's best in bold. The largest gap is to a column's best, in points, "
-        "over the columns that a method ran in. Its cost is the median over those, as a multiple of plain inference."
+        "over the columns that a method ran in. Its worst loss is against no adaptation, and below zero if it "
+        "gained in all. Its cost is the median over those, as a multiple of plain inference."
     )
     header = ["method", *columns]
     tables = {
-        "leaderboard": Table("Leaderboard", [*header, "largest gap", "times inference"], list(map(row, methods)), note),
+        "leaderboard": Table(
+            "Leaderboard", [*header, "largest gap", "worst loss", "times inference"], list(map(row, methods)), note
+        ),
         "gaps": Table("Gap to each column's best", header, by_column(gaps), "In points of error."),
         "costs": Table("Cost in each column", header, by_column(costs), "As a multiple of plain inference."),
     }
@@ -64,6 +71,18 @@ def ranking(errors: Grid[Score], gaps: Grid[float], costs: Grid[float]) -> Repor
 
 def _across(values: Grid[float], method: str) -> list[float]:
     return [value for of_column in values.values() if (value := of_column.get(method)) is not None]
+
+
+def _loss(group: Group) -> float | None:
+    before, after = mean_error(group, "source_error"), mean_error(group)
+    return after.value - before.value if before and after else None
+
+
+def _other_scores(columns: dict[str, list[Group]]) -> list[str]:
+    tasks = {name: groups[0].task for name, groups in columns.items() if not groups[0].task.one_label}
+    return [
+        f"In {name}, the error is 100 minus the {task.score_titles[task.main_score]}." for name, task in tasks.items()
+    ]
 
 
 def _images(group: Group) -> int:

@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import stats
 
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
-from mixttt_pl.reports.groups import Group
+from mixttt_pl.reports.groups import Group, ShiftKey
+from mixttt_pl.reports.resampling import MEAN, Resampled
+from mixttt_pl.tasks.task import Task
 
 RESAMPLES = 4000
 FEWEST_IMAGES = 10
@@ -27,9 +30,15 @@ class Difference:
     broken: int
     seeds: int
 
+    def in_score(self, task: Task) -> tuple[float, float | None, float | None]:
+        """The mean and the interval in points of the task's main score."""
+        if task.as_error(1) > task.as_error(0):
+            return self.mean, self.low, self.high
+        return 0 - self.mean, *(None if bound is None else 0 - bound for bound in (self.high, self.low))  # type: ignore[return-value]
+
     @property
     def verdict(self) -> str:
-        return verdict(self.low, self.high, changed=bool(self.fixed or self.broken))
+        return verdict(self.low, self.high, changed=bool(self.fixed or self.broken or self.mean))
 
 
 def verdict(low: float | None, high: float | None, changed: bool) -> str:
@@ -61,8 +70,12 @@ def interval(
         method="percentile",
         rng=0,
     ).confidence_interval
+    return _widened(sums.sum() / counts.sum(), low, high, by_seed)
+
+
+def _widened(mean: float, low: float, high: float, by_seed: Sequence[float]) -> tuple[float, float]:
     if len(by_seed) > 1:
-        mean, margin = sums.sum() / counts.sum(), stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed)
+        margin = stats.t.ppf(0.975, len(by_seed) - 1) * stats.sem(by_seed)
         low, high = mean - np.hypot(mean - low, margin), mean + np.hypot(high - mean, margin)
     return float(low), float(high)
 
@@ -88,11 +101,47 @@ def error(group: Group) -> Difference | None:
 
 def against_source(group: Group, balanced: bool = False) -> Difference | None:
     """`balanced`: in balanced error, where each of a shift's classes counts the same."""
+    if not group.task.one_label:
+        return resampled_difference(resampled(group, None))
     return _between(group, group, "source_prediction", balanced)
 
 
 def against(group: Group, base: Group, balanced: bool = False) -> Difference | None:
+    if not group.task.one_label:
+        return resampled_difference(resampled(group, base))
     return _between(group, base, "prediction", balanced)
+
+
+@lru_cache(maxsize=32)
+def resampled(group: Group, base: Group | None) -> Resampled | None:
+    """A group's tallies against another's, or against its unadapted model's. None if they share no labelled image."""
+    seeds = _pairs_by_seed(group, base or group, with_clean=True)
+    if not seeds:
+        return None
+    rows, base_rows, seed = np.array([(*pair, number) for number, pairs in enumerate(seeds) for pair in pairs]).T
+    return Resampled(group.task, group.rows[rows], (base or group).rows[base_rows], "" if base else "source_", seed)
+
+
+def resampled_difference(
+    found: Resampled | None, shift: ShiftKey | None = None, label: int = MEAN
+) -> Difference | None:
+    """In one shift, or in the mean without clean. A picture counts as fixed if fewer of its places are wrong."""
+    if found is None:
+        return None
+    shifts = [shift] if shift else found.averaged
+    losses = np.subtract(*found.scores(shifts, label))
+    if np.isnan(losses[0]):
+        return None
+    mine = found.within(shifts)
+    if label != MEAN:
+        mine &= found.rows["label"][:, label] > 0
+    own, base = found.task.counts(found.rows[mine]), found.task.counts(found.base_rows[mine])
+    more = own.wrong - (base.source_wrong if found.base_model else base.wrong)
+    by_seed = [loss for seed in found.seeds if not np.isnan(loss := np.subtract(*found.scores(shifts, label, seed))[0])]
+    images, bounds = len(set(found.picture_of[mine])), np.nanpercentile(losses[1:], [2.5, 97.5])
+    low, high = _widened(losses[0], *bounds, by_seed) if images >= FEWEST_IMAGES else (None, None)
+    fixed, broken = int((more < 0).sum()), int((more > 0).sum())
+    return Difference(len(more), images, float(losses[0]), low, high, fixed, broken, len(by_seed))
 
 
 def pictures_of(rows: np.ndarray) -> np.ndarray:
@@ -107,14 +156,15 @@ def shared_rows(group: Group, base: Group) -> tuple[list[int], list[int]]:
     return [row for row, _ in pairs], [row for _, row in pairs]
 
 
-def _pairs_by_seed(group: Group, base: Group) -> list[tuple[tuple[int, int], ...]]:
+def _pairs_by_seed(group: Group, base: Group, with_clean: bool = False) -> list[tuple[tuple[int, int], ...]]:
     """The rows of the images that both saw under one seed, with the same pixels and label. Repeats are left out."""
     same = {shift for shift, _ in group.data_hashes().items() & base.data_hashes().items()}
-    labels, base_labels = group.rows["label"], base.rows["label"]
+    labels, base_labels = group.rows["label"].tolist(), base.rows["label"].tolist()
+    own, theirs = (side.labelled if with_clean else side.scored for side in (group, base))
     pairs = defaultdict(list)
-    for key, row in group.scored.items():
-        if key in base.scored and key[1:3] in same and labels[row] == base_labels[base.scored[key]]:
-            pairs[key[0]].append((row, base.scored[key]))
+    for key, row in own.items():
+        if key in theirs and key[1:3] in same and labels[row] == base_labels[theirs[key]]:
+            pairs[key[0]].append((row, theirs[key]))
     return list(dict.fromkeys(tuple(sorted(of_seed)) for of_seed in pairs.values()))
 
 

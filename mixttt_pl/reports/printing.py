@@ -44,15 +44,19 @@ def print_run(results: Results, folder: Path) -> None:
 
 
 def _print_by_class(group: Group, scores: Table) -> None:
-    from mixttt_pl.reports import classes  # SciPy's statistics are slow to import.
+    from mixttt_pl.reports import classes, tallied  # SciPy's statistics are slow to import.
 
-    if fallen := classes.falls(group):
-        print(printable(f"Recall clearly fell {classes.named(fallen)}."), end="\n\n")
+    task = group.task
+    falls, by_class = (classes.falls, classes.recall_table) if task.one_label else (tallied.falls, tallied.class_table)
+    if fallen := falls(group):
+        print(printable(f"{classes.clearly_fell(task)} {classes.named(fallen)}."), end="\n\n")
     scores.print()
-    if len((balanced := _run_table(group.runs[0].results, "Balanced error", BALANCED)).header) > 1:
-        balanced.print()
-    table = classes.recall_table([group], {group.name: fallen})
+    if task.one_label:
+        _run_table(group.runs[0].results, "Balanced error", BALANCED).print()
+    table = by_class([group], {group.name: fallen})
     replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], limit=PRINTED_CLASSES).print()
+    for sentence in [] if task.one_label else tallied.left_out([group]):
+        print(printable(sentence))
 
 
 def _run_table(results: Results, title: str, scores: dict[str, str], with_cost: bool = False) -> Table:
@@ -69,6 +73,8 @@ def _run_table(results: Results, title: str, scores: dict[str, str], with_cost: 
 
 def _invitation(results: Results, folder: Path) -> str:
     count, compared, changed = results.mean.count, results.mean.compared, results.mean.changed
+    if (share := results.mean.scores.get("changed_percent")) is not None:
+        return f"Adapting changed {share:.1f}% of the predictions for {compared:,} of {count:,} pictures."
     sampled = f" sampled from {count:,}" if compared < count else ""
     found = f"Adapting changed {changed:,} of {compared:,} predictions{sampled}."
     if not (changed and (folder / REVIEW).exists()):

@@ -13,7 +13,7 @@ from mixttt_pl.common.text import markdown_text
 from mixttt_pl.evaluation.confusion import confusion_figure
 from mixttt_pl.evaluation.diagnostics import Diagnostics, curve_figure, embedding_figure
 from mixttt_pl.evaluation.results import DIAGNOSTICS
-from mixttt_pl.reports import classes, comparison, drift, figures
+from mixttt_pl.reports import classes, comparison, drift, figures, tallied
 from mixttt_pl.reports.answer import answer
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.mismatches import mismatches, repeated_seeds
@@ -58,45 +58,68 @@ def compare(groups: list[Group], against: list[str]) -> Report:
     """Also compares every method with those named in `against`. Leaves out the tables that have no rows."""
     if unknown := set(against) - {group.name for group in groups}:
         raise ValueError(f"No run is named {', '.join(unknown)}. There are {', '.join(g.name for g in groups)}.")
-    diagnosed = {
-        group.name: Diagnostics.read(folders)
-        for group in groups
-        if (folders := [run.folder for run in group.runs if (run.folder / DIAGNOSTICS).exists()])
-    }
-    bases = [group for group in groups if group.name in against]
-    plain, balanced = (comparison.compared_pairs(groups, bases, by_class) for by_class in (False, True))
-    fallen = {group.name: classes.falls(group) for group in groups}
-    tables = {
-        "differences": comparison.differences_table(plain),
-        "balanced_differences": comparison.differences_table(balanced, balanced=True),
+    if len(tasks := {group.task.name: group.name for group in groups}) > 1:
+        each = "; ".join(f"{name} is {task}" for task, name in tasks.items())
+        raise ValueError(f"A report compares runs of one task, and these differ: {each}. Report on each apart.")
+    task, bases = groups[0].task, [group for group in groups if group.name in against]
+    compared, score = comparison.compared_pairs(groups, bases), task.score_titles[task.main_score]
+    report = Report({}, notes=mismatches(groups), remarks=repeated_seeds(groups), groups=groups)
+    report.tables["differences"] = differences = comparison.differences_table(compared, task)
+    fallen = _add_classification(report, bases) if task.one_label else _add_tallied(report)
+    report.tables |= {"health": comparison.health_table(groups), "cost": comparison.cost_table(groups)}
+    _add_drift(report)
+    report.tables = {name: table for name, table in report.tables.items() if table.rows}
+    report.answer = answer(groups, compared, fallen)
+    if len(differences.rows) > 1:
+        figure = figures.differences_figure(differences, score)
+        report.figures["differences"] = {"The differences with their intervals": figure}
+    if len(figures.costed_rows(report.tables["cost"], score)) > 1:
+        report.figures["cost"] = {f"The {score} against cost": figures.cost_figure(report.tables["cost"], score)}
+    return report
+
+
+def _add_classification(report: Report, bases: list[Group]) -> dict[str, list[classes.Fall]]:
+    """Gives each group's falls, by its name."""
+    groups = report.groups
+    fallen, balanced = {g.name: classes.falls(g) for g in groups}, comparison.compared_pairs(groups, bases, True)
+    report.tables |= {
+        "balanced_differences": comparison.differences_table(balanced, groups[0].task, balanced=True),
         "errors": comparison.errors_table(groups),
         "balanced": classes.balanced_table(groups),
         "recall": classes.recall_table(groups, fallen),
         "seeds": comparison.seeds_table(groups),
-        "health": comparison.health_table(groups),
-        "cost": comparison.cost_table(groups),
-        "drift": drift.drift_table(diagnosed),
-        "drift_differences": drift.mixing_table(groups, diagnosed),
     }
-    tables = {name: table for name, table in tables.items() if table.rows}
-    report = Report(tables, notes=mismatches(groups), remarks=repeated_seeds(groups), groups=groups)
-    report.answer = answer(groups, plain, fallen)
-    if "differences" in tables and len(tables["differences"].rows) > 1:
-        figure = figures.differences_figure(tables["differences"])
-        report.figures["differences"] = {"The differences with their intervals": figure}
-    if len(figures.costed_rows(tables["cost"])) > 1:
-        report.figures["cost"] = {"Error against cost": figures.cost_figure(tables["cost"])}
     report.figures["recall"] = {
         f"The confusion matrix of {group.name}": confusion_figure(rows, group.classes, group.name)
         for group in groups
         if len(rows := classes.labelled_rows(group))
     }
+    return fallen
+
+
+def _add_tallied(report: Report) -> dict[str, list[classes.Fall]]:
+    groups = report.groups
+    fallen, adapting = {g.name: tallied.falls(g) for g in groups}, [g for g in groups if comparison.changes(g)[0]]
+    report.tables["shifts"] = tallied.shifts_table(adapting or groups)
+    report.tables |= {score: comparison.errors_table(groups, score) for score in groups[0].task.score_titles}
+    report.tables["classes"] = tallied.class_table(adapting or groups, fallen)
+    report.remarks += tallied.left_out(groups)
+    return fallen
+
+
+def _add_drift(report: Report) -> None:
+    diagnosed = {
+        group.name: Diagnostics.read(folders)
+        for group in report.groups
+        if (folders := [run.folder for run in group.runs if (run.folder / DIAGNOSTICS).exists()])
+    }
     if diagnosed:
+        report.tables["drift"] = drift.drift_table(diagnosed)
+        report.tables["drift_differences"] = drift.mixing_table(report.groups, diagnosed)
         report.figures["drift"] = {
             "Error and drift by step": curve_figure(diagnosed),
             "t-SNE of the features, coloured by true class": embedding_figure(diagnosed),
         }
-    return report
 
 
 def _png(figure: Figure) -> str:

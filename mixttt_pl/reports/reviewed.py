@@ -21,8 +21,10 @@ from mixttt_pl.reports.tables import Cell, Table
 def reviewed_report(groups: list[Group], table: Path) -> Report:
     """The run's usual report, led by what the labels in `table` show."""
     runs = [run for group in groups for run in group.runs]
-    if len(runs) > 1 or runs[0].results.command != "predict":
-        raise ValueError(f"--labels goes with one run of `mixttt predict`: the one that wrote the {REVIEW}.")
+    if len(runs) > 1 or runs[0].results.command != "predict" or not runs[0].task.one_label:
+        raise ValueError(
+            f"--labels goes with one run of `mixttt predict` on a classifier: the one that wrote the {REVIEW}."
+        )
     run, rows = runs[0], runs[0].rows.copy()
     names = np.array([picture_name(row) for row in read_predictions(run.folder)])
     rows["label"] = _read_review(table, run, names)

@@ -26,10 +26,12 @@ class Score:
 Cell = str | int | float | Score | None
 
 
-def with_best(scores: list[Score | None]) -> list[Score | None]:
-    """Marks the lowest, if there is more than one score."""
+def with_best(scores: list[Score | None], best: Callable[[list[float]], float] = min) -> list[Score | None]:
+    """Marks the best, if there is more than one score."""
     values = [score.value for score in scores if score is not None]
-    return [score and replace(score, best=len(values) > 1 and score.value - min(values) < 1e-9) for score in scores]
+    return [
+        score and replace(score, best=len(values) > 1 and abs(score.value - best(values)) < 1e-9) for score in scores
+    ]
 
 
 @dataclass(frozen=True)
@@ -100,3 +102,8 @@ class Table:
 
 def shift_name(name: str, severity: int, visit: int = 1) -> str:
     return name + (f" {severity}" if severity else "") + (f" (visit {visit})" if visit > 1 else "")
+
+
+def capitalised(title: str) -> str:
+    """A score's title at the start of a sentence. One such as mIoU stays as it is."""
+    return title[0].upper() + title[1:] if title.split()[0].islower() else title

@@ -17,7 +17,16 @@ from mixttt_pl.storage.journal import discard
 from mixttt_pl.storage.migrations import FORMAT_VERSION, read
 
 CLAIM = "run.json"
-WORK = ("results.json", "predictions.csv", "diagnostics.npz", "tuned.yaml", "trials.json", "*.ckpt", "journal/*")
+WORK: tuple[str, ...] = (
+    "results.json",
+    "predictions.csv",
+    "diagnostics.npz",
+    "tuned.yaml",
+    "trials.json",
+    "*.ckpt",
+    "journal/*",
+)
+WORK += ("tallies.npz", "masks/*", "unadapted_masks/*")
 OUTPUTS = ("config.yaml", *WORK)
 Identity = dict[str, Any]
 Settings = TypeVar("Settings")
@@ -103,7 +112,7 @@ def claim(folder: Path, identity: Identity, **facts: Any) -> Iterator[None]:
         else:
             if path.exists():
                 read_json(path, FORMAT_VERSION)  # Refuses a user's file of this name.
-            elif taken := [file.name for pattern in OUTPUTS for file in folder.glob(pattern)]:
+            elif taken := sorted({file.relative_to(folder).parts[0] for name in OUTPUTS for file in folder.glob(name)}):
                 raise ValueError(f"{folder} already holds {', '.join(taken)}. Choose another --out.")
             write_claim(folder, identity, {})
         try:

@@ -30,6 +30,7 @@ class Classification(Task):
         "fixed": "fixed",
         "broken": "broken",
     }
+    class_titles: ClassVar = {"recall": "recall"}
     listed: ClassVar = {"label": int, "source_prediction": int, "prediction": int, "confidence": float}
 
     def agreement_score(self, means: Tensor) -> Tensor:
@@ -37,6 +38,12 @@ class Classification(Task):
         both, first, second = means.unbind(-2)
         chance = (first * second).sum(-1)
         return (both.sum(-1) - chance) / (1 - chance + 1e-6)
+
+    def as_error(self, score: float) -> float:
+        return score
+
+    def for_metrics(self, logits: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        return logits[truth >= 0], truth[truth >= 0]
 
     def tally(self, adapted: Tensor, unadapted: Tensor, compared: Tensor, cases: Iterable[Case]) -> dict[str, Tensor]:
         """`probabilities` are of all classes in their order, or of the top five, which `top` then names."""

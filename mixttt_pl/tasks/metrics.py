@@ -70,3 +70,18 @@ def ranking_score(metric: Callable[[Tensor, Tensor], Tensor], labels: np.ndarray
     # torchmetrics would pass logits through a sigmoid, which ties all confident images. Ranks keep them apart.
     _, ranks = np.unique(logits[known], return_inverse=True)
     return 100 * metric(torch.from_numpy(ranks / len(ranks)), torch.from_numpy(labels[known]).long()).item()
+
+
+def mean_scores(by_class: dict[int, dict[str, Any]], means: dict[str, str]) -> dict[str, float | None]:
+    """For both models, the mean over the classes that have a score. `means` gives the name of each score's mean."""
+    found = {}
+    for name, mean in means.items():
+        for model in ("source_", ""):
+            values = [own[model + name] for own in by_class.values() if own[model + name] is not None]
+            found[model + mean] = fmean(values) if values else None
+    return found
+
+
+def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """NaN where the whole is 0."""
+    return 100 * part / np.where(whole > 0, whole, np.nan)

@@ -1,8 +1,9 @@
 """What the Loop, the methods and a run ask of a kind of output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,9 +18,19 @@ Tallies = Any
 
 @dataclass(frozen=True)
 class Case:
-    """What a run knows of an image beside its pixels. None of it reaches the Loop."""
+    """What a run knows of an image beside its pixels. None of it reaches the Loop.
 
-    truth: np.ndarray | None = None
+    Args:
+        truth: Reads its mask, or its 0 or 1 for each class. Both hold -1 where they are unknown.
+        size: Reads the height and width of its picture.
+        name: That of a file of its own, below each of the task's `folders`.
+        folder: The run's, if it writes such files.
+    """
+
+    truth: Callable[[], np.ndarray] | None
+    size: Callable[[], tuple[int, int]]
+    name: str = ""
+    folder: Path | None = None
 
 
 class Counts(NamedTuple):
@@ -55,6 +66,14 @@ class Task(ABC):
     """The scores that a run prints, by their names in results.json. The first is the main one."""
     listed: ClassVar[dict[str, type]] = {}
     """The tallies that a report reads back from predictions.csv."""
+    kept: ClassVar[tuple[str, ...]] = ()
+    """Those that it reads from tallies.npz."""
+    class_titles: ClassVar[dict[str, str]]
+    """As `score_titles`, for the scores of one class."""
+    unscored: ClassVar[str] = "no picture has them"
+    """Why some classes may have no score."""
+    folders: ClassVar[dict[str, str]] = {}
+    """Those with a file an image, by the column of predictions.csv that names the file."""
 
     def read(self, output: Tensor) -> Tensor:
         """From the model's own logits. A single logit z, for two classes, becomes [0, z]."""
@@ -106,13 +125,21 @@ class Task(ABC):
     def main_score(self) -> str:
         return next(iter(self.score_titles))
 
+    def as_error(self, score: float) -> float:
+        """The main score in points of which fewer are better; and such points as the main score again."""
+        return 100 - score
+
+    def batch_size(self, usual: int, pixels: int) -> int:
+        """In place of a size that is usual for classifiers, for images of so many pixels."""
+        return usual
+
+    @abstractmethod
     def tally(self, adapted: Tensor, unadapted: Tensor, compared: Tensor, cases: Iterable[Case]) -> dict[str, Tensor]:
         """What a run keeps of each image, on the CPU, with its `predictions` as `prediction`.
 
         Args:
             compared: The rows for which `unadapted` holds logits.
         """
-        raise NotImplementedError
 
     def counts(self, tallies: Tallies) -> Counts:
         """Of tallies that hold every place's `label`, `prediction` and `source_prediction`."""
@@ -121,10 +148,28 @@ class Task(ABC):
         flags = compared, compared & (before != after), known, known & (after != labels), known & (before != labels)
         return Counts(*(values.sum(tuple(range(1, values.ndim))) for values in flags))
 
+    @abstractmethod
     def score(self, tallies: Tallies) -> Scores:
         """Of the images of one shift, which may be none."""
-        raise NotImplementedError
 
+    @abstractmethod
     def columns(self, tallies: Tallies, classes: list[str], cases: Iterable[Case]) -> dict[str, list[Any]]:
         """The cells of predictions.csv, by their heading."""
+
+    def class_scores(self, tallies: Tallies, model: str, weights: np.ndarray) -> np.ndarray:
+        """R x S: each class's main score, or NaN, with each image counted as often as each of R x N `weights` says.
+
+        A task with one label needs none, since its error is a mean over the images.
+
+        Args:
+            model: "source_" for the unadapted one, else "".
+        """
         raise NotImplementedError
+
+    def truth_of(self, targets: Tensor) -> Tensor:
+        """A loader's targets in the form of `Case.truth`, for each image."""
+        return targets.round().long() if targets.is_floating_point() else targets.long()
+
+    def for_metrics(self, logits: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        """The caller's logits and the truth as torchmetrics takes them."""
+        return logits, truth

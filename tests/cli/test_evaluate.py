@@ -196,6 +196,15 @@ def test_a_finished_run_is_kept(own, capsys):
     assert (RUN / "results.json").read_bytes() == written
 
 
+@pytest.mark.parametrize("broken", ["health", "records"])
+def test_a_failing_health_or_export_loses_no_result(own, broken, monkeypatch, caplog):
+    monkeypatch.setattr(f"mixttt_pl.loop.loop.Loop.{broken}", lambda *_: 1 / 0)
+    mixttt("test", *own("tent"), "--trainer.logger=false", "--out", RUN)
+    shift = results(RUN)["shifts"][0]
+    assert shift["count"] == 15 and (shift["health"] is None) == (broken == "health")
+    assert "division by zero" in caplog.text and load(RUN / "adapted.ckpt").architecture.classes == CLASSES
+
+
 class Watch(Callback):
     """Notes each step's outputs, and what TensorBoard holds by then."""
 

@@ -169,8 +169,8 @@ def test_a_leaderboard(contrastive, train):
     errors = {name: np.array([error("sorted", name), error("domains", name)]) for name in ("source", "low")}
     found = {row["method"]: row for row in table("board/leaderboard.csv")}
     for name, own in errors.items():
-        expected = [*own, max(own - np.minimum(*errors.values()))]
-        shown = [float(found[name][key]) for key in ("sorted", "domains", "largest gap")]
+        expected = [*own, max(own - np.minimum(*errors.values())), max(own - errors["source"])]
+        shown = [float(found[name][key]) for key in ("sorted", "domains", "largest gap", "worst loss")]
         assert shown == pytest.approx(expected, abs=1e-3) and float(found[name]["times inference"]) > 0
     assert errors["low"][0] != errors["source"][0] and list(found)[-1] == "few" and found["few"]["domains"] == ""
     page = Path("board/report.html").read_text()

@@ -24,7 +24,7 @@ def test_the_cost_axis_can_be_read(costs):
 def test_the_leaderboard_names_methods_with_the_same_gap_apart(gaps):
     gaps = {f"method{number}": gap for number, gap in enumerate(gaps)}
     errors = {name: Score(gap) for name, gap in gaps.items()}
-    report = ranking({"a": errors}, {"a": gaps}, {"a": dict.fromkeys(gaps, 3.0)})
+    report = ranking({"a": errors}, {"a": gaps}, {"a": dict.fromkeys(gaps, 3.0)}, {"a": gaps})
     (figure,) = report.figures["leaderboard"].values()
     figure.draw_without_rendering()
     boxes = sorted(map(Text.get_window_extent, figure.axes[1].texts), key=lambda box: box.y0)

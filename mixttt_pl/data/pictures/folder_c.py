@@ -56,7 +56,7 @@ def _count(folder: Path) -> int:
 def write_corruption(folder: Path, images: FolderImages, name: str, severities: list[int], seed: int) -> list[str]:
     """Writes the PNG files that are not there yet, and tells what is wrong with each unreadable image."""
     problems = []
-    for index, file in enumerate(_png_names(images.files)):
+    for index, file in enumerate(png_names(images.files)):
         paths = {severity: folder / name / str(severity) / file for severity in severities}
         if not (missing := {severity: path for severity, path in paths.items() if not path.exists()}):
             continue
@@ -71,7 +71,7 @@ def write_corruption(folder: Path, images: FolderImages, name: str, severities: 
     return problems
 
 
-def _png_names(files: list[str]) -> list[str]:
+def png_names(files: list[str]) -> list[str]:
     """a.jpg becomes a.png. If any two files would then share a name, all keep their own suffix too."""
     short = [str(PurePosixPath(file).with_suffix(".png")) for file in files]
     clash = max(Counter(name.casefold() for name in short).values()) > 1
