@@ -1,6 +1,7 @@
 """The `mixttt` command. This file imports nothing heavy, so that --help answers at once."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from importlib import import_module
 from importlib.metadata import version
 from io import TextIOWrapper
 from pathlib import Path
+from types import ModuleType
 
 from mixttt_pl.common.text import printable
 
@@ -49,7 +51,7 @@ def main(args: list[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")  # A console may lack the characters of a name.
     try:
         with _plain_warnings():
-            run = import_module(f"mixttt_pl.cli.{COMMANDS[command][0]}").main
+            run = _imported(f"mixttt_pl.cli.{COMMANDS[command][0]}").main
             if str(Path.cwd()) not in sys.path:  # For users' classes. It comes last, so that it hides no library.
                 sys.path.append(str(Path.cwd()))
             run(args)
@@ -60,6 +62,18 @@ def main(args: list[str] | None = None) -> None:
         parser.exit(1, f"mixttt {command}: error: {OUT_OF_MEMORY if exhausted else ' '.join(str(error).split())}\n")
     except KeyboardInterrupt:
         parser.exit(128 + signal.SIGINT, "Interrupted.\n")
+
+
+def _imported(name: str) -> ModuleType:
+    """The libraries make many lasting objects as they load, which the garbage collector need never walk."""
+    if "torch" in sys.modules or not gc.isenabled():  # The process is another program's.
+        return import_module(name)
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
