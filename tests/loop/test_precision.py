@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 from helpers import pictures, pool, tiny
@@ -53,15 +55,28 @@ def test_batched_convolutions_run_in_low_precision_where_the_cpu_can(norm, stati
     assert seen == {(torch.bfloat16 if native else torch.float32, True)}
 
 
-@pytest.mark.parametrize(
-    ("avx512", "avx512_bf16", "native"), [(True, True, True), (True, False, False), (False, False, True)]
-)
-def test_onednn_is_not_believed_on_avx512_without_bfloat16(avx512, avx512_bf16, native, monkeypatch):
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: avx512_bf16)
-    assert precision.cpu_has.__wrapped__(torch.bfloat16) is native
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_cpu_without_16_bit_instructions_computes_what_torchs_autocast_does(dtype, monkeypatch):
+    monkeypatch.setattr(precision, "cpu_has", lambda dtype: False)
+    for layer in (torch.nn.Conv2d(3, 16, 3), torch.nn.Linear(8, 16)):
+        with torch.autocast("cpu", dtype):
+            expected = layer(IMAGES)
+        with precision.region(IMAGES.device, dtype):
+            emulated = layer(IMAGES)
+        assert_close(emulated, expected)
+        # Rounding only the result, and not the operands, would differ in about half of the last bits.
+        assert (emulated != expected).sum() < (layer(IMAGES).to(dtype) != expected).sum() / 10
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="It reads the processor's flags as Linux lists them.")
+def test_bfloat16_counts_as_native_only_where_the_processor_has_it():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    if "avx512_bf16" in flags:
+        assert precision.cpu_has(torch.bfloat16)
+    elif "avx512f" in flags or ("avx2" in flags and "avx_vnni" not in flags):
+        assert not precision.cpu_has(torch.bfloat16)
+    else:
+        pytest.skip("These flags do not tell.")
 
 
 def test_small_float16_gradients_survive():
