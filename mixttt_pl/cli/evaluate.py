@@ -1,5 +1,6 @@
 """`mixttt validate`, `test` and `predict`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,6 @@ from mixttt_pl.evaluation.request import Request, is_stage, with_stage_settings
 from mixttt_pl.methods.method import Method
 from mixttt_pl.reports.printing import print_run
 from mixttt_pl.storage.claims import new_folder
-
-PASSED_ON = (
-    "data",
-    "model",
-    "module",
-    "datamodule",
-    "check",
-    "health",
-    "diagnose",
-    "save_adapted",
-    "save_pictures",
-    "continue_from",
-)
 
 
 class Evaluate(Command):
@@ -52,14 +40,8 @@ class Evaluate(Command):
 
     def test(self, **_: Any) -> None:
         self.options.name = self.options.name or "+".join(self.config_names) or "source"
-        request = Request(
-            ckpt_path=self.checkpoint,
-            method=with_stage_settings(self.settings.method, self.stage_settings),
-            name=self.options.name,
-            seed_everything=self.seed,
-            trainer=vars(self.settings.trainer),
-            **{name: self.settings[name] for name in PASSED_ON},
-        )
+        request = Request(**self.options_for(Request) | {"name": self.options.name})
+        request = replace(request, method=with_stage_settings(request.method, self.stage_settings))
         out = Path(self.options.out or new_folder("runs", "_".join(self.config_names) or self.name)).expanduser()
         config = self.resolved_config()
         if self.stage_settings:

@@ -120,6 +120,11 @@ class Command(LightningCLI):
         self.model = self.datamodule = None
         self.trainer: Any = Trainer
 
+    def options_for(self, request: Any) -> dict[str, Any]:
+        """The value of each field of a request's dataclass."""
+        own = {"ckpt_path": self.checkpoint, "seed_everything": self.seed, "trainer": vars(self.settings.trainer)}
+        return {name: self.settings.get(name) for name in request.__dataclass_fields__} | own
+
     def resolved_config(self) -> dict[str, Any]:
         """Every option, in the form that -c takes."""
         parser = self._parser(self.name)

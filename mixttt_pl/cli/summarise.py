@@ -3,19 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
-
 from mixttt_pl.cli.arguments import resolve_configs
 from mixttt_pl.cli.lightning import Parser, lightning_for_people
 from mixttt_pl.cli.model_flags import add_model_arguments
 from mixttt_pl.common.checks import check_count
 from mixttt_pl.common.text import printable
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.evaluation.inputs import Inputs
+from mixttt_pl.evaluation.request import Request
 from mixttt_pl.source.summarise import IMAGES, mismatches, read_summary, summarise
 from mixttt_pl.source.summary import Summary
 from mixttt_pl.storage.files import replacing
+from mixttt_pl.training.trainer import one_device
 
 
 def main(args: list[str]) -> None:
@@ -30,22 +28,15 @@ def main(args: list[str]) -> None:
         raise ValueError("A summary for --data.class_subset needs the test images too: give --data.images.")
     # Inputs takes a built-in data set where no folder of test images is named.
     data = replace(data, images=None if options.datamodule else data.images or data.source, summary=None)
-    labelled = data.class_subset is True
-    inputs = Inputs(
-        options.ckpt_path,
-        data,
-        False,
-        options.model,
-        options.module,
-        options.datamodule,
-        labelled=labelled,
-        check=options.check,
+    request = Request(
+        data=data, **{name: options[name] for name in ("ckpt_path", "model", "module", "datamodule", "check")}
     )
+    inputs = request.read_inputs("test" if data.class_subset is True else "predict")
     if earlier and (faults := mismatches(earlier, inputs.network)):
         raise ValueError(f"{out} holds the summary of another model ({faults[0]}). Choose another --out.")
     print(printable(inputs.describe()))
     with lightning_for_people():
-        device = Fabric(accelerator=options.trainer.accelerator, devices=1, plugins=LightningEnvironment()).device
+        device = one_device(options.trainer.accelerator)
     if line := inputs.check(device):
         print(printable(line))
     images = inputs.source_images(count, options.seed_everything).images

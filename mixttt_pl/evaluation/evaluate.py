@@ -21,9 +21,8 @@ from mixttt_pl.evaluation.ending import conclude, source_for_health
 from mixttt_pl.evaluation.environment import environment
 from mixttt_pl.evaluation.inputs import contents
 from mixttt_pl.evaluation.keeper import JournalKeeper
-from mixttt_pl.evaluation.live import LiveBoard
+from mixttt_pl.evaluation.live import ImageProgress, LiveBoard
 from mixttt_pl.evaluation.module import AdaptedModule, finished_positions
-from mixttt_pl.evaluation.progress import ImageProgress
 from mixttt_pl.evaluation.request import Command, Request
 from mixttt_pl.evaluation.results import (
     ADAPTED,
@@ -41,6 +40,7 @@ from mixttt_pl.evaluation.results import (
 from mixttt_pl.evaluation.review import write_review
 from mixttt_pl.evaluation.scoring import Scoring, mean_of
 from mixttt_pl.loop.loop import Loop
+from mixttt_pl.loop.schedule import STUDIED_AT_ONCE
 from mixttt_pl.loop.selection import adapted_names
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.static import stored_records
@@ -133,8 +133,7 @@ class Evaluation:
     def _with_batch_size(self, options: ShiftOptions) -> ShiftOptions:
         if options.batch_size not in USUAL_BATCH_SIZES:
             return options
-        pixels = self.inputs.preprocessing["height"] * self.inputs.preprocessing["width"]
-        return replace(options, batch_size=self.inputs.task.batch_size(options.batch_size, pixels))
+        return replace(options, batch_size=self.inputs.batch_size(options.batch_size))
 
     @property
     def _batch_note(self) -> str | None:
@@ -175,13 +174,6 @@ class Evaluation:
         return not self.data.spans[-1].stream
 
     @property
-    def _limits(self) -> dict[str, Any]:
-        """The Trainer's flags that leave batches out."""
-        flags = self.request.trainer
-        limits = {name: flags.get(f"limit_{name}_batches") for name in ("val", "test", "predict")}
-        return limits | {"fast_dev_run": flags.get("fast_dev_run", False)}
-
-    @property
     def _is_limited(self) -> bool:
         stage = "val" if self.command == "validate" else self.command
         limit = getattr(self.trainer, f"limit_{stage}_batches")
@@ -220,7 +212,9 @@ class Evaluation:
         limited = self._is_limited and [self.trainer.limit_val_batches, self.trainer.world_size]
         judged_by = [self.source is not None and self.source.record.sha256, self.summary and self.summary.digest()]
         identity["health"] = self.request.health and digest(judged_by)
-        return identity | {"limits": self._limits, "limited": limited, "diagnose": self.request.diagnose}
+        limits = {name: self.request.trainer.get(f"limit_{name}_batches") for name in ("val", "test", "predict")}
+        limits["fast_dev_run"] = self.request.trainer.get("fast_dev_run", False)
+        return identity | {"limits": limits, "limited": limited, "diagnose": self.request.diagnose}
 
     def _claimed(self) -> AbstractContextManager[None]:
         labels = {f"{s.name} {s.severity}": dict(enumerate(s.images.labels.tolist())) for s in self.data.shifts}
@@ -248,9 +242,10 @@ class Evaluation:
     def _adapt(self) -> None:
         self.keeper.digest = digest(self.identity)
         seed, pictures = self.request.seed_everything, self.request.save_pictures
-        module = self.module = AdaptedModule(self.inputs.network, self.cases, self._make_adapter, seed, pictures)
+        at_once = self.inputs.batch_size(STUDIED_AT_ONCE)
+        self.module = AdaptedModule(self.inputs.network, self.cases, self._make_adapter, seed, pictures, at_once)
         quietly = {"return_predictions": False} if self.command == "predict" else {"verbose": False}
-        getattr(self.trainer, self.command)(module, datamodule=self.data, **quietly)
+        getattr(self.trainer, self.command)(self.module, datamodule=self.data, **quietly)
 
     def _make_adapter(self, network: nn.Module) -> Loop:
         request = self.request

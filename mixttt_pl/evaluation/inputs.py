@@ -117,6 +117,10 @@ class Inputs:
     def model_digest(self) -> str:
         return self._model.digest()
 
+    def batch_size(self, usual: int) -> int:
+        """In place of one that is usual for classifiers."""
+        return self.task.batch_size(usual, self._resizing.height * self._resizing.width)
+
     def describe(self) -> str:
         """The model and its preprocessing, for people."""
         architecture, origin = self._model.architecture, self._model.names_from

@@ -1,7 +1,6 @@
 """Runs the Loop from Lightning's validate, test and predict."""
 
 import logging
-import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +15,6 @@ from mixttt_pl.evaluation.cases import Cases
 from mixttt_pl.evaluation.references import References
 from mixttt_pl.evaluation.review import compared_sample
 from mixttt_pl.loop.loop import Loop
-from mixttt_pl.loop.schedule import STUDIED_AT_ONCE
 from mixttt_pl.storage.journal import Journal, Piece
 
 log = logging.getLogger(__name__)
@@ -35,6 +33,7 @@ class AdaptedModule(LightningModule):
         make_loop: Gives the Loop for the network, once that is on its device.
         seed: Of that sample.
         save_pictures: Let the journal hold the test images in a state, and not their positions.
+        studied_at_once: The batch size for the sample of an offline method.
     """
 
     dtype: torch.dtype
@@ -46,15 +45,15 @@ class AdaptedModule(LightningModule):
         network: nn.Module,
         cases: Cases,
         make_loop: Callable[[nn.Module], Loop],
-        seed: int = 0,
-        save_pictures: bool = False,
+        seed: int,
+        save_pictures: bool,
+        studied_at_once: int,
     ) -> None:
         super().__init__()
         self.network, self.cases, self.make_loop, self.seed = network, cases, make_loop, seed
-        self.data, self.task = cases.data, cases.task
+        self.data, self.task, self.studied_at_once = cases.data, cases.task, studied_at_once
         self.listeners: list[Callable[[Piece], None]] = []
         """Each is called with every piece, as soon as that is finished."""
-        self._pixels = math.prod(network.architecture.preprocessing.shape[1:])  # type: ignore[union-attr]
         self._stream: int | None = None
         self._shape: torch.Size | None = None
         self._references = None if save_pictures else References(self.data)
@@ -176,7 +175,7 @@ class AdaptedModule(LightningModule):
             self.load_stream(state)
             if sample and not state:  # Every device studies the same sample, and so comes to the same model.
                 started, position = time.perf_counter(), next(s.start for s in self.data.spans if s.stream == stream)
-                batches = self.data.sample(stream, sample, self.task.batch_size(STUDIED_AT_ONCE, self._pixels))
+                batches = self.data.sample(stream, sample, self.studied_at_once)
                 self.loop.study(as_floats(batch, self.dtype) for batch in batches)
                 self.journal.add(self._work(position, started))
         self._stream = stream

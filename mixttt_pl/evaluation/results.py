@@ -130,7 +130,7 @@ class Results(Setup):
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
-        records = {
+        records: dict[str, Any] = {
             "weights": Weights(**plain["weights"]),
             "source": plain["source"] and SourceImages(**plain["source"]),
             "contents": Contents(**plain["contents"]),

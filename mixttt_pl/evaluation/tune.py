@@ -9,8 +9,6 @@ from typing import Any
 
 import torch
 import yaml
-from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment
 
 from mixttt_pl.common.checks import check_count, check_range
 from mixttt_pl.data.corruptions.names import CLEAN, VALIDATION
@@ -28,7 +26,7 @@ from mixttt_pl.source.summarise import summary_for
 from mixttt_pl.storage.claims import claim, read_claim, write_claim
 from mixttt_pl.storage.files import write_json, write_text
 from mixttt_pl.storage.migrations import FORMAT_VERSION, read
-from mixttt_pl.training.trainer import full_precision_name, refuse_torchrun
+from mixttt_pl.training.trainer import full_precision_name, one_device, refuse_torchrun
 
 TUNED, TRIALS = "tuned.yaml", "trials.json"
 DEFAULT_MINUTES = 10.0
@@ -84,8 +82,7 @@ def tune(
         done = [Trial(**trial) for trial in earlier]
         if done and (out / TUNED).exists():
             return done
-        accelerator = request.trainer.get("accelerator", "auto")
-        device = Fabric(accelerator=accelerator, devices=1, plugins=LightningEnvironment()).device
+        device = one_device(request.trainer.get("accelerator", "auto"))
         if line := inputs.check(device):
             on_check(line)
         write_claim(out, identity, stored.implied)

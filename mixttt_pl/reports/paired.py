@@ -139,7 +139,7 @@ def resampled_difference(
     more = own.wrong - (base.source_wrong if found.base_model else base.wrong)
     by_seed = [loss for seed in found.seeds if not np.isnan(loss := np.subtract(*found.scores(shifts, label, seed))[0])]
     images, bounds = len(set(found.picture_of[mine])), np.nanpercentile(losses[1:], [2.5, 97.5])
-    low, high = _widened(losses[0], *bounds, by_seed) if images >= FEWEST_IMAGES else (None, None)
+    low, high = _widened(losses[0], bounds[0], bounds[1], by_seed) if images >= FEWEST_IMAGES else (None, None)
     fixed, broken = int((more < 0).sum()), int((more > 0).sum())
     return Difference(len(more), images, float(losses[0]), low, high, fixed, broken, len(by_seed))
 

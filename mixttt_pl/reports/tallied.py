@@ -78,7 +78,7 @@ def class_table(groups: list[Group], fallen: dict[str, list[Fall]]) -> Table:
         "hold the class. A fall is clear if it is of a point or more, with a 5% chance of any false alarm among a "
         "method's classes and shifts."
     )
-    return Table(f"{capitalised(title)} by class", [*header, "clearly fell"], rows, note, limit=SHOWN_ROWS)
+    return Table(f"{capitalised(title)} by class", [*header, "clearly fell"], rows, note, limit=2 * SHOWN_ROWS)
 
 
 def left_out(groups: list[Group]) -> list[str]:

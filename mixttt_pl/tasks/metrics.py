@@ -34,8 +34,8 @@ def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
     """Counts, as true class x predicted class."""
     # In PyTorch's deterministic mode, torchmetrics holds places x classes x classes values.
     at_once = max(1, 2**24 // classes**2) if torch.are_deterministic_algorithms_enabled() else 2**20
-    parts = torch.from_numpy(np.stack([predicted, labels])).split(at_once, dim=1)
-    counts = [multiclass_confusion_matrix(*part.long(), max(classes, 2), validate_args=False) for part in parts]
+    parts = torch.from_numpy(np.stack([predicted, labels])).long().split(at_once, dim=1)
+    counts = [multiclass_confusion_matrix(own, true, max(classes, 2), validate_args=False) for own, true in parts]
     return torch.stack(counts).sum(0)[:classes, :classes].numpy()
 
 

@@ -12,7 +12,7 @@ from mixttt_pl.common.text import csv_text
 from mixttt_pl.tasks.metrics import mean_scores, percent, ranking_score
 from mixttt_pl.tasks.task import UNCOMPARED, Case, Scores, Tallies, Task
 
-METRICS = {"average_precision": binary_average_precision, "auroc": binary_auroc}
+METRICS: dict[str, Any] = {"average_precision": binary_average_precision, "auroc": binary_auroc}
 
 
 class Multilabel(Task):

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, Trainer
+import torch
+from lightning import Callback, Fabric, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
@@ -38,6 +39,11 @@ def make_trainer(out: Path, options: Mapping[str, Any], *callbacks: Callback) ->
     if trainer.world_size > 1:
         watch(trainer)
     return trainer
+
+
+def one_device(accelerator: str) -> torch.device:
+    """For the commands that need no Trainer."""
+    return Fabric(accelerator=accelerator, devices=1, plugins=LightningEnvironment()).device
 
 
 def trainer_for_parsing() -> type[Trainer]:
