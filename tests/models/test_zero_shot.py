@@ -82,6 +82,7 @@ def test_refusals(rotation):
         ({}, "needs two or more class names"),
         ({"classes": ["red"]}, "needs two or more class names"),
         ({"classes": NAMES, "prompt": "a photo"}, "needs {} in the place"),
+        ({"classes": NAMES, "image_size": 24}, "takes only 16 x 16"),
         ({"classes": NAMES, "task": "multilabel"}, "take SigLIP"),
     ]:
         with pytest.raises(ValueError, match=cause):
@@ -104,5 +105,8 @@ def test_any_pictures_are_its_source(train, photos, capsys):
     assert {row["prediction_name"] for row in predictions(Path("run"))} <= {"red", "green", "blue"}
     mixttt("predict", *model, "--ckpt_path=run/adapted.ckpt", "--data.images", photos, "--out=again")
     assert "was made with" in refusal(capsys, "predict", *model, "--ckpt_path=run/adapted.ckpt", "--model.prompt=a {}")
+    mixttt("export", "run", "--out=static.pt2")
+    images = torch.rand(3, 3, 16, 16)
+    assert_close(torch.export.load("static.pt2").module()(images), load("run/adapted.ckpt")(images))
     network = load("folder", classes=NAMES)
     assert adapt(network, source="source")(torch.rand(2, 3, 16, 16)).shape == (2, 3)

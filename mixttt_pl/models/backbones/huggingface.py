@@ -121,7 +121,10 @@ def _weights(name: str, architecture: Architecture) -> nn.Module:
 
 
 def _zero_shot(name: str, architecture: Architecture) -> Network:
-    texts = zero_shot.prompts(architecture, (architecture.config or {})["model_type"])
+    config = _config(architecture)
+    if architecture.image_size != (side := config.vision_config.image_size):
+        raise ValueError(f"The image tower of {name} takes only {side} x {side} images, not {architecture.image_size}.")
+    texts = zero_shot.prompts(architecture, config.model_type)
     if Path(name).is_dir() and not Path(name, "tokenizer_config.json").is_file():
         raise ValueError(f"{name} has no tokenizer_config.json. Save the model's tokenizer there too.")
     try:
@@ -160,7 +163,7 @@ def _config(architecture: Architecture) -> Any:
 
 def _plain_config(values: dict[str, Any], defaults: dict[str, Any] | None = None) -> dict[str, Any]:
     """Only the settings that the model type declares, so that a checkpoint can point at no code and no repository."""
-    kind = values.get("model_type")
+    kind: Any = values.get("model_type")
     if kind in OF_TIMM:
         raise ValueError("This is a timm model: name it as timm/NAME, or give its weights file with --model.backbone.")
     if defaults is None or kind not in (None, defaults.get("model_type")):
