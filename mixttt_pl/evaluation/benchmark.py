@@ -18,7 +18,7 @@ from mixttt_pl.evaluation.evaluate import Evaluation, evaluate
 from mixttt_pl.evaluation.request import ClassPath, Request, parse_request
 from mixttt_pl.evaluation.results import RESULTS
 from mixttt_pl.storage.files import write_text
-from mixttt_pl.storage.presets import find_config, read_yaml
+from mixttt_pl.storage.presets import find_config, merged, read_yaml
 from mixttt_pl.training.signals import raising_on_sigterm
 from mixttt_pl.training.trainer import refuse_torchrun
 
@@ -160,7 +160,7 @@ def cells_of(table: Benchmark, out: Path) -> Iterator[Cell]:
         for seed, severity in product(table.seeds, severities):
             for name, data in _parts(request, shifts, severity):
                 folder = column_folder(out, column.name) / "cells" / row.title / f"seed{seed}" / name
-                yield Cell(column.name, folder, _merged(config, {"seed_everything": seed, "data": data}))
+                yield Cell(column.name, folder, merged(config, {"seed_everything": seed, "data": data}))
 
 
 def column_folder(out: Path, name: str) -> Path:
@@ -202,13 +202,8 @@ def _config(table: Benchmark, column: Column, row: Row) -> Config:
         row.given() | {"method": row.method, "name": row.title} | ({"diagnose": True} if row.diagnose else {}),
         {} if table.limit is None else {"data": {"limit": table.limit}},
     ]
-    config = reduce(_merged, layers)
+    config = reduce(merged, layers)
     return config | {"save_adapted": config.get("save_adapted") or False}
-
-
-def _merged(base: Config, changes: Config) -> Config:
-    both = {key for key in changes if isinstance(base.get(key), dict) and isinstance(changes[key], dict)}
-    return base | {key: _merged(base[key], value) if key in both else value for key, value in changes.items()}
 
 
 def _shift_names(request: Request) -> list[str]:
