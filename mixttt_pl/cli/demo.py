@@ -5,15 +5,22 @@ from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 
+import torch
+
 from mixttt_pl.cli.arguments import command_line
 from mixttt_pl.cli.evaluate import Evaluate
 from mixttt_pl.cli.fit import Fit
 from mixttt_pl.cli.report import show
+from mixttt_pl.data.builtin import shapes
 from mixttt_pl.reports.groups import read_groups
+from mixttt_pl.reports.pictures import add_pictures
 from mixttt_pl.reports.report import compare
 from mixttt_pl.storage.claims import new_folder
+from mixttt_pl.storage.files import replacing
+from mixttt_pl.training.tiny_unet import TinyUNet, trained_unet
 
 SHIFTS = "[impulse_noise,motion_blur,contrast]"
+QUIET = ["--trainer.enable_progress_bar=false", "--trainer.enable_model_summary=false"]
 UPRIGHT = ["--method.objective.flip=false"]  # A mirrored digit is another shape.
 FEW_COPIES = [*UPRIGHT, "--method.objective.copies=8"]
 # For each training preset: the methods to run on its checkpoint, and what the tiny digits change in them.
@@ -29,19 +36,19 @@ PLAN = {
         ("spectral",): ["--method.average=1"],
     },
 }
+SEGMENTING = ("auto", "norm", "tent")
 
 
 def main(args: list[str]) -> None:
-    parser = argparse.ArgumentParser("mixttt demo", description="Trains, corrupts and adapts on small digits, offline.")
+    parser = argparse.ArgumentParser("mixttt demo", description="Trains, corrupts and adapts small models, offline.")
     parser.add_argument("--out", type=Path, help="default: a new folder under runs/")
     parser.add_argument("--limit", type=int, default=100, help="test images for each of the three corruptions")
     options = parser.parse_args(args[1:])
     out, runs = options.out or new_folder("runs", "demo"), []
-    quiet = ["--trainer.enable_progress_bar=false", "--trainer.enable_model_summary=false"]
     for preset, families in PLAN.items():
         print(f"Training {preset}", flush=True)
         with redirect_stdout(StringIO()):
-            Fit(["fit", f"--config={preset}", f"--out={out / preset}", "--trainer.logger=false", *quiet], "fit")
+            Fit(["fit", f"--config={preset}", f"--out={out / preset}", "--trainer.logger=false", *QUIET], "fit")
         data = [
             f"--ckpt_path={out / preset / 'model.ckpt'}",
             f"--data.shifts={SHIFTS}",
@@ -52,11 +59,34 @@ def main(args: list[str]) -> None:
                 print(f"  adapting with {method}", flush=True)
                 runs.append(out / method)
                 flags = [f"--config={method}", f"--out={runs[-1]}", f"--health={str(method == 'auto').lower()}"]
-                Evaluate(["test", *flags, *data, *changes, *quiet], quiet=True)
+                Evaluate(["test", *flags, *data, *changes, *QUIET], quiet=True)
     show(compare(read_groups(runs), []), out, printed=("errors", "differences", "health"))
+    _segment(out / "segmentation", options.limit)
     cifar = ["--ckpt_path", "cifar10_rotation", "--data.shifts", "gaussian_noise", "--data.limit", 200]
-    print("\nThese digits only show the machinery. Next, try:")
+    print("\nThese digits and shapes only show the machinery. Next, try:")
     print(f"  {command_line('--logdir', out, program='tensorboard')}")
     print(f"  {command_line('configs')}")
     print(f"  {command_line('corrupt', 'cifar10', '--download', '--corruptions', 'gaussian_noise')}")
     print(f"  {command_line('test', '-c', 'auto', *cifar)}")
+
+
+def _segment(out: Path, limit: int) -> None:
+    """Goes the way of a user's segmenter: a class, its weights, and folders of pictures and masks."""
+    print("\nTraining a U-Net on drawn shapes", flush=True)
+    training, (pictures, masks) = shapes.shapes(128, seed=0), shapes.shapes(48, seed=1)
+    for name, arrays in {"source": training[0], "pictures": pictures, "masks": masks}.items():
+        shapes.write_pngs(out / name, arrays)
+    if not (weights := out / "unet.pth").exists():
+        with replacing(weights) as scratch:
+            torch.save(trained_unet(*training).state_dict(), scratch)
+    model = [f"--module={TinyUNet.__module__}.TinyUNet", f"--ckpt_path={weights}"]
+    model += [f"--model.image_size=[{shapes.HEIGHT},{shapes.WIDTH}]", f"--model.classes=[{','.join(shapes.CLASSES)}]"]
+    data = [f"--data.source={out / 'source'}", f"--data.images={out / 'pictures'}", f"--data.masks={out / 'masks'}"]
+    data += [f"--data.shifts={SHIFTS}", f"--data.limit={limit}", "--data.batch_size=16"]
+    for method in SEGMENTING:
+        print(f"  adapting with {method}", flush=True)
+        flags = [f"--config={method}", f"--out={out / method}", "--health=false", "--trainer.logger=false"]
+        Evaluate(["test", *flags, *model, *data, *QUIET], quiet=True)
+    report = compare(read_groups([out / method for method in SEGMENTING]), [])
+    add_pictures(report)
+    show(report, out, printed=("miou",))

@@ -1,5 +1,6 @@
 """The dispatcher, configs, demo, benchmark and tune."""
 
+import csv
 import gc
 import json
 import shlex
@@ -43,6 +44,9 @@ def test_demo(capsys):
     assert all(results(Path("demo", name))["mean"]["count"] == 18 for name in ("auto", "mixttt", "mixtent", "mixtttpp"))
     assert results(Path("demo/ttt"))["shifts"][0]["source_error"] < 50
     assert Path("demo/report.html").exists()
+    with Path("demo/segmentation/miou.csv").open(newline="") as file:
+        *_, mean = csv.DictReader(file)
+    assert float(mean["auto"]) > float(mean["no adaptation"]) + 5 and {"norm", "tent"} < mean.keys()
 
 
 @pytest.mark.slow
