@@ -108,8 +108,8 @@ def _proposal(
         values = {name: _key(value) if name in choices else value for name, value in trial.settings.items()}
         with suppress(ValueError):  # The method as given may lie outside the space.
             study.add_trial(optuna.create_trial(params=values, distributions=keyed, value=trial.error))
-    for values in first:
-        study.enqueue_trial(values)
+    for point in first:
+        study.enqueue_trial(point)
     for _ in range(ATTEMPTS):
         proposal = study.ask(keyed)
         settings = {

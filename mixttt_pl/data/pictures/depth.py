@@ -49,7 +49,7 @@ def deep_values(image: ImageFile.ImageFile) -> np.ndarray:
     """H x W x C values as the file holds them: grey, RGB or RGBA."""
     if image.format == "TIFF":
         # Without imagecodecs, tifffile cannot unpack LZW, 12 bits or predicted floats. Pillow can.
-        with suppress(ValueError, ImportError, NotImplementedError), tifffile.TiffFile(image.filename) as tiff:
+        with suppress(ValueError, ImportError, NotImplementedError), tifffile.TiffFile(str(image.filename)) as tiff:
             values = np.dstack(tuple(tiff.pages.first.asarray(squeeze=False)[:, 0]))
             return values[..., : len(image.getbands())].astype(np.promote_types(values.dtype, np.uint16))
     raw_mode = _raw_mode(image)
