@@ -42,7 +42,7 @@ SEGMENTING = ("auto", "norm", "tent")
 def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser("mixttt demo", description="Trains, corrupts and adapts small models, offline.")
     parser.add_argument("--out", type=Path, help="default: a new folder under runs/")
-    parser.add_argument("--limit", type=int, default=100, help="test images for each of the three corruptions")
+    parser.add_argument("--limit", type=int, default=75, help="test digits for each of the three corruptions")
     options = parser.parse_args(args[1:])
     out, runs = options.out or new_folder("runs", "demo"), []
     for preset, families in PLAN.items():
@@ -61,7 +61,7 @@ def main(args: list[str]) -> None:
                 flags = [f"--config={method}", f"--out={runs[-1]}", f"--health={str(method == 'auto').lower()}"]
                 Evaluate(["test", *flags, *data, *changes, *QUIET], quiet=True)
     show(compare(read_groups(runs), []), out, printed=("errors", "differences", "health"))
-    _segment(out / "segmentation", options.limit)
+    _segment(out / "segmentation")
     cifar = ["--ckpt_path", "cifar10_rotation", "--data.shifts", "gaussian_noise", "--data.limit", 200]
     print("\nThese digits and shapes only show the machinery. Next, try:")
     print(f"  {command_line('--logdir', out, program='tensorboard')}")
@@ -70,7 +70,7 @@ def main(args: list[str]) -> None:
     print(f"  {command_line('test', '-c', 'auto', *cifar)}")
 
 
-def _segment(out: Path, limit: int) -> None:
+def _segment(out: Path) -> None:
     """Goes the way of a user's segmenter: a class, its weights, and folders of pictures and masks."""
     print("\nTraining a U-Net on drawn shapes", flush=True)
     training, (pictures, masks) = shapes.shapes(128, seed=0), shapes.shapes(48, seed=1)
@@ -82,7 +82,7 @@ def _segment(out: Path, limit: int) -> None:
     model = [f"--module={TinyUNet.__module__}.TinyUNet", f"--ckpt_path={weights}"]
     model += [f"--model.image_size=[{shapes.HEIGHT},{shapes.WIDTH}]", f"--model.classes=[{','.join(shapes.CLASSES)}]"]
     data = [f"--data.source={out / 'source'}", f"--data.images={out / 'pictures'}", f"--data.masks={out / 'masks'}"]
-    data += [f"--data.shifts={SHIFTS}", f"--data.limit={limit}", "--data.batch_size=16"]
+    data += [f"--data.shifts={SHIFTS}", "--data.batch_size=16"]
     for method in SEGMENTING:
         print(f"  adapting with {method}", flush=True)
         flags = [f"--config={method}", f"--out={out / method}", "--health=false", "--trainer.logger=false"]
