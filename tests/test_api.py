@@ -97,3 +97,12 @@ def test_a_saved_model_loads_with_its_adapted_weights(rotation, tmp_path):
     adapter.save(tmp_path / "adapted.ckpt")
     assert_close(load(tmp_path / "adapted.ckpt")(images[1:]), logits[1:])
     assert not torch.allclose(load(rotation)(images[1:]), logits[1:])
+
+
+@pytest.mark.parametrize(("name", "tuned"), [("cifar10_contrastive", 5e-4), ("cifar100_contrastive", 3e-6)])
+def test_a_shipped_checkpoint_carries_its_rate_and_the_published_one_has_a_name(name, tuned):
+    def rate(model, **settings):
+        return adapt(model, "mixtttpp", source=pool(size=32), check=False, **settings).method.lr
+
+    model = load(name)
+    assert [rate(model), rate(model, lr="published"), rate(model, lr=0.3), rate(tiny())] == [tuned, 0.01, 0.3, 0.01]

@@ -17,10 +17,10 @@ methods:
       {lr: 1.0e-4, objective: &alignment {init_args: {feature_scale: 5.0, projection_scale: 20.0, queue: 2048}}}
     data: {limit: 2000}
   - {config: mixtttpp, ckpt_path: cifar100_contrastive, method: *tttpp, data: {limit: 2000}}
-  # The published rate is too high for this network. This one was tuned for tttpp, on held-out images.
+  # The published rate is too high for this network. The checkpoint's own was tuned on held-out images.
   - config: tttpp
     name: tttpp_tuned
     ckpt_path: cifar100_contrastive
-    method: &tuned {lr: 3.0e-6, objective: *alignment}
+    method: &tuned {objective: *alignment}
     data: {limit: 2000}
   - {config: mixtttpp, name: mixtttpp_tuned, ckpt_path: cifar100_contrastive, method: *tuned, data: {limit: 2000}}

@@ -8,8 +8,8 @@ methods:
   - {config: mixttt, ckpt_path: cifar10_rotation, data: {limit: 100}}
   - {config: tent_offline, ckpt_path: cifar10_contrastive, data: {limit: 2000}}
   - {config: mixtent_offline, ckpt_path: cifar10_contrastive, data: {limit: 2000}}
-  - {config: tttpp, ckpt_path: cifar10_contrastive, data: {limit: 2000}}
-  - {config: mixtttpp, ckpt_path: cifar10_contrastive, data: {limit: 2000}}
-  # The published rate is too high for this network. This one was tuned for tttpp, on held-out images.
-  - {config: tttpp, name: tttpp_tuned, ckpt_path: cifar10_contrastive, method: {lr: 5.0e-4}, data: {limit: 2000}}
-  - {config: mixtttpp, name: mixtttpp_tuned, ckpt_path: cifar10_contrastive, method: {lr: 5.0e-4}, data: {limit: 2000}}
+  - {config: tttpp, ckpt_path: cifar10_contrastive, method: {lr: published}, data: {limit: 2000}}
+  - {config: mixtttpp, ckpt_path: cifar10_contrastive, method: {lr: published}, data: {limit: 2000}}
+  # The published rate is too high for this network. The checkpoint's own was tuned on held-out images.
+  - {config: tttpp, name: tttpp_tuned, ckpt_path: cifar10_contrastive, data: {limit: 2000}}
+  - {config: mixtttpp, name: mixtttpp_tuned, ckpt_path: cifar10_contrastive, data: {limit: 2000}}

@@ -77,10 +77,10 @@ class Evaluation:
     def __init__(self, request: Request, out: Path, command: Command = "test") -> None:
         self._claim = read_claim(out)
         request = self._claim.applied_to(request)
-        self.request, self.out, self.command = request, out, command
-        method, seed = request.method, request.seed_everything
-        seed_everything(seed, workers=True, verbose=False)
+        seed = seed_everything(request.seed_everything, workers=True, verbose=False)
         self.inputs = request.read_inputs(command)
+        method = request.method.for_model(self.inputs.network)
+        self.request, self.out, self.command = (request := replace(request, method=method)), out, command
         method.parts.check_suits(self.inputs.task)  # These refusals come before the data is read.
         adapted_names(self.inputs.network, method.parts)
         self.source = self.partners = self.inputs.source_for(method, seed)

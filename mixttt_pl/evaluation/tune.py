@@ -60,6 +60,7 @@ def tune(
             f"tune ranks trials by the error in each image's class, and this model's task is {inputs.task.name}. "
             "Compare settings with `mixttt benchmark` on images that are not the test set."
         )
+    method = method.for_model(inputs.network)
     space = search_space(method, search, len(inputs.classes))
     source, shifts, batch_size = inputs.source_for(method, seed), inputs.shifts(seed), inputs.options.batch_size
     source_summary = summary_for(inputs.network, inputs.options.summary, source is not None)

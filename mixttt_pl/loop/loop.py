@@ -69,7 +69,8 @@ class Loop:
         check_count("seed", seed, 0)
         if precision is not None:
             check_precision(precision)
-        self.method, self._precision, parts = method, precision, method.parts
+        self.method = method = method.for_model(model)
+        self._precision, parts = precision, method.parts
         self._model = PrivateModel(model, task)
         images = None if source is None else given_images(source, model, parts.pool_size, seed)
         known = Source(

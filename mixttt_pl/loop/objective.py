@@ -48,6 +48,8 @@ class Objective(ABC):
     """Whether the method is of use without steps, so that a model that cannot take them is not refused."""
     touches_pixels: ClassVar[bool] = True
     """Whether it needs to know what a pixel's value means, as augmentations do."""
+    published_lr: ClassVar[float | None] = None
+    """Its authors' learning rate, where that is the same for any number of classes."""
     shares_pass: ClassVar[bool] = False
     """Whether the first pass of `loss` over the plain batch may stand for the prediction, which spares a pass."""
     any_task: ClassVar[bool] = False

@@ -6,7 +6,7 @@ torch.optim would move such a row by its momentum, and counts Adam's steps for a
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ class Optimiser:
     """Which weights adapt, and how. `Method` describes each setting."""
 
     kind: str
-    lr: float | Literal["auto"]
+    lr: float | str
     momentum: float
     clip: float | None
     steps: int
@@ -31,9 +31,9 @@ class Optimiser:
     depth: float
 
     def resolved(self, objective: Objective | None, classes: int) -> tuple[str, float]:
-        """The kind and the rate, with the objective's choice for so many classes in place of `auto`."""
+        """The kind and the rate, with the objective's choice for so many classes in place of a word."""
         kind, lr = objective.optimizer_for(classes) if objective else ("sgd", 1e-3)
-        return kind if self.kind == "auto" else self.kind, lr if self.lr == "auto" else self.lr
+        return kind if self.kind == "auto" else self.kind, lr if isinstance(self.lr, str) else self.lr
 
 
 def take_step(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.loop.objective import Objective
@@ -118,5 +118,7 @@ class Described(Protocol):
 
     @property
     def parts(self) -> Parts: ...
+
+    def for_model(self, model: nn.Module) -> "Described": ...
 
     def describe(self) -> dict[str, Any]: ...

@@ -1,9 +1,11 @@
 """The keywords that users give a method, and the one place that maps them onto its parts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
+
+from torch import nn
 
 from mixttt_pl.common.checks import check_choices, check_count, check_range
 from mixttt_pl.loop.objective import Objective
@@ -13,6 +15,7 @@ from mixttt_pl.loop.stage import Stage
 from mixttt_pl.methods.add_ons import AverageViews, CollapseGuard, SkipConfident
 from mixttt_pl.methods.auto.stage import Auto
 from mixttt_pl.methods.mixup import Mixup
+from mixttt_pl.models.network import Network
 from mixttt_pl.models.norms import Statistics
 from mixttt_pl.storage.identity import class_path
 
@@ -26,8 +29,9 @@ class Method:
         mixup: Mixes source images into the objective's views.
         stages: All that the method does besides its loss, in order.
         steps: Gradient steps for each image or batch.
-        lr: The learning rate. auto is the objective's own for the model's number of classes.
-        optimizer: The optimiser, without weight decay. nesterov is sgd with Nesterov's momentum; auto as for lr.
+        lr: The learning rate. published is the authors' for the model's number of classes; auto is the one that was
+            tuned for the checkpoint, if it carries one, or else the published one.
+        optimizer: The optimiser, without weight decay. nesterov is sgd with Nesterov's momentum; auto is the authors'.
         momentum: For sgd, and for nesterov, where 0 stands for 0.9.
         clip: The largest norm of a gradient.
         weights: Which weights adapt. norm is the scale and shift of normalisation layers; head is the objective's.
@@ -54,7 +58,7 @@ class Method:
     mixup: Mixup | None = None
     stages: Sequence[Stage] = ()
     steps: int = 1
-    lr: float | Literal["auto"] = 1e-3
+    lr: float | Literal["auto", "published"] = 1e-3
     optimizer: Literal["sgd", "adam", "nesterov", "auto"] = "sgd"
     momentum: float = 0.0
     clip: float | None = None
@@ -88,7 +92,7 @@ class Method:
         for name in ("every", "sample", "offline_batch_size", "average", "pool_size", "chunk"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        for name in ("clip", "memory_limit") if self.lr == "auto" else ("lr", "clip", "memory_limit"):
+        for name in ("clip", "memory_limit") if self.lr in ("auto", "published") else ("lr", "clip", "memory_limit"):
             check_range(name, getattr(self, name) or 0, 0)
         for name in ("momentum", "depth", "skip_above"):
             check_range(name, getattr(self, name) or 0, 0, 1)
@@ -158,6 +162,13 @@ class Method:
     def revisions(self) -> dict[str, int] | None:
         """Of each of our own stages that has been rewritten, by name. None if all are at their first."""
         return {stage.name: stage.revision for stage in self.stages if stage.revision > 1} or None
+
+    def for_model(self, model: nn.Module) -> "Method":
+        """With the rate that `auto` or `published` stands for, unless that depends on the number of classes."""
+        if self.objective is None or not isinstance(self.lr, str):
+            return self
+        tuned = model.rates if isinstance(model, Network) and self.lr == "auto" else {}
+        return replace(self, lr=tuned.get(type(self.objective).__name__, self.objective.published_lr or self.lr))
 
     def describe(self) -> dict[str, Any]:
         """The settings that decide the predictions, as plain values in the layout of a preset."""

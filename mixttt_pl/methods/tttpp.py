@@ -47,6 +47,7 @@ class AlignedContrastive(Contrastive):
 
     needs_source = True
     offline_only = True
+    published_lr = 1e-2
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -48,6 +48,7 @@ def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = 
     fill(network, weights, {name: name for name in weights}, f"The weights in {path} do not fit")
     check_finite(network, path)
     network.layout, network.split = layout, {key: content[key] for key in SPLIT if key in content} or None
+    network.rates = content.get("rates", {})
     beside = path.with_suffix(".summary")
     shipped = path in shipped_checkpoints().values() and beside.exists()
     network.summary = read_tensors(beside) if shipped else content.get("summary")
@@ -68,6 +69,7 @@ def header(model: nn.Module) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "hyper_parameters": None}
     described = {"format_version": FORMAT_VERSION, "hyper_parameters": model.architecture.describe()}
     described |= {HOOKED: getattr(model, HOOKED)} if hasattr(model, HOOKED) else {}
+    described |= {"rates": dict(model.rates)} if model.rates else {}
     return described | (model.split or {}) | ({"layout": asdict(model.layout)} if model.layout else {})
 
 

@@ -1,6 +1,7 @@
 """A classifier cut into an encoder and the heads that share it."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ class Network(nn.Module):
     """The keys that its weights have outside mixttt; None if they have no others."""
     split: dict[str, Any] | None = None
     """Which of its training images were held out, if that is known."""
+    rates: Mapping[str, float] = MappingProxyType({})
+    """The learning rates that were tuned for these weights, by the class name of the objective."""
     summary: dict[str, Any] | None = None
     """A summary of its training images, in plain form, if its checkpoint has one."""
     class_subset: Tensor | None

@@ -14,5 +14,5 @@ methods:
   - config: tttpp
     ckpt_path: checkpoints/cifar10_resnet50_tttpp/model.ckpt
     method: &tttpp
-      {epochs: 500, pool_size: 50000, memory_limit: 64}
+      {lr: published, epochs: 500, pool_size: 50000, memory_limit: 64}
   - {config: mixtttpp, ckpt_path: checkpoints/cifar10_resnet50_tttpp/model.ckpt, method: *tttpp}

@@ -9,5 +9,5 @@ methods:
   - {config: norm, data: {batch_size: 256}}
   - {config: tent_offline, method: &roomy {memory_limit: 64}}
   - {config: mixtent_offline, method: *roomy}
-  - {config: tttpp, method: *roomy}
-  - {config: mixtttpp, method: *roomy}
+  - {config: tttpp, method: &published {<<: *roomy, lr: published}}
+  - {config: mixtttpp, method: *published}

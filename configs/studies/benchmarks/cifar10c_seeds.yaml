@@ -6,8 +6,8 @@ seeds: [0, 1, 2]
 shuffle: true
 data: {limit: 2000}
 methods:
-  - {config: tttpp}
-  - {config: mixtttpp}
+  - {config: tttpp, method: {lr: published}}
+  - {config: mixtttpp, method: {lr: published}}
   - {config: eata}
   - {config: eata, name: mixeata, method: &mixed {mixup: {test_weight: [0.95, 1.0]}}}
   - {config: roid}
