@@ -55,7 +55,7 @@ class AdaptedModule(LightningModule):
         self.listeners: list[Callable[[Piece], None]] = []
         """Each is called with every piece, as soon as that is finished."""
         self._stream: int | None = None
-        self._shape: torch.Size | None = None
+        self._shape = torch.Size()
         self._references = None if save_pictures else References(self.data)
 
     def on_test_start(self) -> None:
@@ -101,10 +101,11 @@ class AdaptedModule(LightningModule):
         """The adapted and the unadapted logits of the rows that are `left`."""
         indices = torch.from_numpy(self.data.index_of)[positions]
         compared = self._compared[positions]
-        unadapted, seconds_each = self._unadapted(images, compared | self._outputs_wanted)
+        if not self._shape:  # The Loop's first call also studies the source images.
+            self._shape = self.loop.unadapted(images[:1]).shape[1:]
         if self.loop.method.parts.schedule.whole_set:
             self._passes(images, indices, positions)
-        logits = []
+        logits: list[Tensor] = []
         for unit in torch.arange(len(images)).split(self.loop.unit_size(images)):
             rows = unit[left[unit]]
             if not len(rows):
@@ -115,6 +116,8 @@ class AdaptedModule(LightningModule):
                 self._references.note(_rows_of(images, rows), positions[rows])
             _wait_for(logits[-1])
             piece = self._work(int(positions[rows[0]]), started)
+            if len(logits) == 1:  # Only now, so that large masks are not held while the method works.
+                unadapted, seconds_each = self._unadapted(images, compared | self._outputs_wanted)
             both = self.task.read(logits[-1]), self.task.read(_rows_of(unadapted, rows))
             cases = (self.cases.at(position, self.journal.folder.parent) for position in positions[rows].tolist())
             tallies = self.task.tally(*both, compared[rows], cases)  # Its files are whole before they are journalled.
@@ -128,8 +131,6 @@ class AdaptedModule(LightningModule):
 
     def _unadapted(self, images: Tensor, wanted: Tensor) -> tuple[Tensor, float | None]:
         """The source model's logits, NaN where not `wanted`. If all are, also the seconds that they took an image."""
-        if self._shape is None:  # The Loop's first call also studies the source images.
-            self._shape = self.loop.unadapted(images[:1]).shape[1:]
         if not wanted.all():
             logits = precise(images.new_full((), torch.nan)).expand(len(images), *self._shape)
             if wanted.any():
