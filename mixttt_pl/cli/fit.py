@@ -34,7 +34,7 @@ class Fit(Command):
     def fit(self, **_: Any) -> None:
         options = self.options
         out = Path(options.out or new_folder("checkpoints", "_".join(self.config_names) or "model")).expanduser()
-        request = FitRequest(**self.options_for(FitRequest) | {"model": self._model()})
+        request = replace(FitRequest(**self.options_for(FitRequest)), model=self._model())
         if training := fit(request, out, self.resolved_config()):
             self._print_next(out, training.data)
 
