@@ -19,7 +19,8 @@ def main(args: list[str]) -> None:
     out = Path(options.out).expanduser()
     written = export(Path(options.run).expanduser(), out, options.module, options.shift)
     if out.suffix in WEIGHTS:
-        print(printable(f"Wrote {out}, under the keys of the weights that came in."))
+        keys = ", under the keys of the weights that came in" if written.same_keys else ""
+        print(printable(f"Wrote {out}{keys}."))
     else:
         print(printable(f"Wrote {out}. It takes any number of images in [0, 1], {written.architecture.preprocessing}."))
     record = written.record
@@ -29,5 +30,5 @@ def main(args: list[str]) -> None:
         print(f"It agrees with the run on {agreeing:.4g} of {compared} of those ({100 * agreeing / compared:.0f}%).")
     else:
         print("How often it agrees with the run was not measured.")
-    if written.all_classes:
+    if out.suffix in WEIGHTS and written.same_keys and written.architecture.subset:
         print("Those keys cannot hold the restriction to a subset of the classes. .pt2 and .onnx keep it.")

@@ -18,11 +18,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Exported:
-    """What was written: the model's description, its shift's record, and whether it lost a subset of the classes."""
+    """What was written: the model's description, its shift's record, and whether weights keep their file's keys."""
 
     architecture: Architecture
     record: Record
-    all_classes: bool = False
+    same_keys: bool
 
 
 def export(run: Path, out: Path, module: Spec | None = None, shift: str | None = None) -> Exported:
@@ -54,7 +54,7 @@ def export(run: Path, out: Path, module: Spec | None = None, shift: str | None =
         )
     else:
         write_weights(network, static, out)
-    return Exported(architecture, record, out.suffix in WEIGHTS and bool(architecture.subset and network.layout))
+    return Exported(architecture, record, network.layout is not None)
 
 
 def _adapted_checkpoint(run: Path) -> Path:

@@ -107,7 +107,10 @@ def assess(state: State, images: Tensor, predictions: Tensor, past: bool) -> Hea
         logits = torch.cat([task.thinned(Step(second, batch, [0] * len(batch)).run()) for batch in batches])
         trusted, harms = logits.argmax(1), _sides_against(logits, predictions, unadapted)
         steps = [Step(second, batch, [0] * len(batch)) for batch in batches]
-        findings = Findings(second.stages[0].findings(steps, True).shift)  # type: ignore[attr-defined]
+        opinion = second.stages[0].findings(steps, True)  # type: ignore[attr-defined]
+        # Masks of a shift that the referee left alone are only the unadapted model's, which are no second opinion.
+        harms &= task.one_label or opinion.shift == "none" or opinion.correction != "none"
+        findings = Findings(opinion.shift)
     counts, summary = task.overlap(predictions, unadapted, model.classes), state.source.summary
     shares, own = counts[:, 1:].sum(0) / (predictions.numel() if task.spatial else len(predictions))
     return Health(

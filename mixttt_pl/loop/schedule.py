@@ -72,7 +72,7 @@ def _answers(state: State, images: Tensor, indices: list[int], order: Tensor) ->
 
 
 def _each_image(state: State, images: Tensor, indices: list[int]) -> Tensor:
-    logits: dict[int, Tensor] = {}
+    logits, rows = dict[int, Tensor](), list[int]()
     whole = Step(state, images, indices)
     for stage in () if state.diagnose or not state.parts.learns else state.stages:
         if (skipped := stage.skips(whole)) is not None:
@@ -82,7 +82,7 @@ def _each_image(state: State, images: Tensor, indices: list[int]) -> Tensor:
         state.restart()
         try:
             step = Step(state, images[rows], [indices[row] for row in rows], state.chunk_weights(len(rows)))
-            logits |= zip(rows, step.run(), strict=True)
+            logits |= zip(rows, answers := step.run(), strict=True)
         except RuntimeError as error:
             exhausted = isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
             if len(rows) == 1 or not (exhausted or state.parts.learns):
@@ -91,7 +91,7 @@ def _each_image(state: State, images: Tensor, indices: list[int]) -> Tensor:
             if not exhausted:
                 warnings.warn(f"This model cannot run under vmap, so episodes run singly: {error}", stacklevel=2)
     state.restart()
-    return torch.stack([logits[row] for row in range(len(images))])
+    return answers if len(rows) == len(images) else torch.stack([logits[row] for row in range(len(images))])
 
 
 def _batch(state: State, images: Tensor, indices: list[int]) -> Tensor:

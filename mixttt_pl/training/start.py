@@ -11,7 +11,8 @@ from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.training_images import SourceData, source_classes
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture
-from mixttt_pl.models.backbones.build import DEPTHS, build, default_architecture
+from mixttt_pl.models.backbones.assembly import DEPTHS
+from mixttt_pl.models.backbones.build import build, default_architecture
 from mixttt_pl.models.copying import copy_model
 from mixttt_pl.models.load import Opened, is_pretrained, open_model
 from mixttt_pl.models.network import Network

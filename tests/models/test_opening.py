@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 from mixttt_pl import load
 from mixttt_pl.models import checkpoint
-from mixttt_pl.models.backbones.build import around
+from mixttt_pl.models.backbones.assembly import around
 from mixttt_pl.models.load import open_model
 from mixttt_pl.models.options import ModelOptions
 

@@ -9,6 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from mixttt_pl import adapt, summarise
+from mixttt_pl.methods.auto import constants
 from mixttt_pl.tasks.choice import TASKS
 
 SOURCE = scenes(128)[0]
@@ -137,3 +138,10 @@ def test_large_masks_are_compared_at_places_that_a_mirror_keeps():
     assert logits.shape == (16, 3, 66, 80)
     assert mean_iou(logits, masks) > mean_iou(adapter.unadapted(hazy(images)), masks) + 15
     assert adapter.health(hazy(images), logits.argmax(1)).changed == adapter.health().changed > 0
+
+
+def test_health_catches_a_collapse_of_masks_but_takes_no_side_without_a_correction(monkeypatch):
+    adapter, background = adapt(segmenter(), "norm", source=SOURCE), torch.zeros(64, 12, 16).long()
+    assert [adapter.health(images, background).verdict for images in (IMAGES, hazy(IMAGES))] == ["harms", "harms"]
+    monkeypatch.setattr(constants, "SMALLEST_LEAD", 1.0)
+    assert adapter.health(hazy(IMAGES), adapter(hazy(IMAGES)).argmax(1)).verdict == "cannot tell"

@@ -1,7 +1,5 @@
 """Builds a Network from its Architecture."""
 
-import re
-from collections import OrderedDict
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -10,17 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture, Head
+from mixttt_pl.models.backbones.assembly import BACKBONE, DEPTHS, around, assembled, check_task
 from mixttt_pl.models.backbones.cutting import cut, with_outputs
 from mixttt_pl.models.backbones.resnet import Norm, preactivation_resnet, resnet50
-from mixttt_pl.models.batch_hooks import with_batch_hooks
-from mixttt_pl.models.network import Network, Normalise
+from mixttt_pl.models.network import Network
 from mixttt_pl.models.weights.layout import Layout
 from mixttt_pl.tasks.outputs import ReadLogits
 
-DEPTHS = {f"resnet{depth}": depth for depth in (8, 14, 20, 26, 50)}
 PROJECTION_WIDTH = 128
-BACKBONE = "encoder.backbone."
-"""What the keys of a library's model, or of a user's, start with in a Network."""
 
 
 def default_architecture(backbone: str) -> Architecture:
@@ -71,24 +66,6 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
     return network.train()
 
 
-def check_task(asked: Architecture, own: Architecture) -> None:
-    if (asked.task == "segmentation") != (own.task == "segmentation"):
-        raise ValueError(f"This {own.backbone} model is one for {own.task}, so its task cannot be {asked.task}.")
-
-
-def around(model: nn.Module, architecture: Architecture) -> Network:
-    """A Network that normalises its input and runs `model` uncut. A Network inside it keeps its parts."""
-    model = with_batch_hooks(model, architecture.mean, architecture.std)
-    if isinstance(model, Network) and type(model).forward is Network.forward:
-        network = assembled(architecture, [("backbone", model.encoder)], model.classifier, dict(model.heads.items()))
-        keys = {key: re.sub(r"^encoder\.", BACKBONE, key) for key in model.state_dict()}
-    else:
-        network = assembled(architecture, [("backbone", model)], nn.Identity(), {})
-        keys = {key: BACKBONE + key for key in model.state_dict()}
-    network.layout = Layout(keys)
-    return network
-
-
 def example_for(architecture: Architecture, count: int = 1) -> Tensor:
     """`count` images of the shape that the network takes."""
     channels, height, width = architecture.preprocessing.shape
@@ -114,20 +91,6 @@ def _crashes_with_channels_last(layer: nn.Module) -> bool:
     """oneDNN's backward pass overruns a buffer for a strided 1 x 1 convolution of few channels, as in MobileOne."""
     strided = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) and layer.stride != (1, 1)
     return strided and layer.get_parameter("weight").shape[1] < 16
-
-
-def assembled(
-    architecture: Architecture,
-    layers: list[tuple[str, nn.Module]],
-    classifier: nn.Module,
-    heads: dict[str, nn.Module],
-    cpu_channels_last: bool = False,
-) -> Network:
-    norm = architecture.norm if architecture.backbone in DEPTHS else None
-    normalise = Normalise(architecture.mean or [], architecture.std or [], norm, architecture.bgr, cpu_channels_last)
-    network = Network(nn.Sequential(OrderedDict([("normalise", normalise), *layers])), classifier, heads)
-    network.set_architecture(architecture)
-    return network
 
 
 def _built_in(architecture: Architecture) -> tuple[list[tuple[str, nn.Module]], nn.Module, dict[str, nn.Module]]:

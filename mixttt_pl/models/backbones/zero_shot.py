@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mixttt_pl.data.classes import IMAGENET_CLASS
 from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.backbones.build import assembled
+from mixttt_pl.models.backbones.assembly import assembled
 from mixttt_pl.models.network import Network
 
 MODEL_TYPES = ("clip", "siglip")

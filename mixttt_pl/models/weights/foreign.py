@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import USER_CLASS, Architecture, numbered
-from mixttt_pl.models.backbones.build import BACKBONE, DEPTHS, around, build, default_architecture, example_for
+from mixttt_pl.models.backbones.assembly import BACKBONE, DEPTHS, around
+from mixttt_pl.models.backbones.build import build, default_architecture, example_for
 from mixttt_pl.models.backbones.cutting import give_logits
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import ModelOptions
