@@ -143,7 +143,10 @@ def test_missing_data_names_both_ways_to_get_it(capsys):
 
 
 def test_held_out_images_are_the_last_and_never_partners(release):
-    options, record = DataOptions(dataset="cifar10", root=str(release)), {"holdout": 3, "source_count": 10}
+    options, record = (
+        DataOptions(dataset="cifar10", root=str(release)),
+        {"holdout": 3, "source_count": 10, "held_out": None},
+    )
     _, held_out = split_source(options, 32, True, record)
     np.testing.assert_array_equal([held_out.read(index) for index in range(len(held_out))], PIXELS[17:])
     partners, _ = read_partners(options, 32, record, 100, 0)

@@ -141,7 +141,7 @@ def test_large_masks_are_compared_at_places_that_a_mirror_keeps():
 
 
 def test_health_catches_a_collapse_of_masks_but_takes_no_side_without_a_correction(monkeypatch):
-    adapter, background = adapt(segmenter(), "norm", source=SOURCE), torch.zeros(64, 12, 16).long()
-    assert [adapter.health(images, background).verdict for images in (IMAGES, hazy(IMAGES))] == ["harms", "harms"]
+    adapter, discs = adapt(segmenter(), "norm", source=SOURCE), torch.ones(64, 12, 16).long()
+    assert [adapter.health(images, discs).verdict for images in (IMAGES, hazy(IMAGES))] == ["harms", "harms"]
     monkeypatch.setattr(constants, "SMALLEST_LEAD", 1.0)
     assert adapter.health(hazy(IMAGES), adapter(hazy(IMAGES)).argmax(1)).verdict == "cannot tell"
