@@ -56,6 +56,8 @@ FEWEST_FOR_A_RATE = 32
 LEAD, SMALLEST_LEAD = 1.0, 0.005
 """A winner leads by so many standard errors at the end of a trial, and by this much more. The trial is looked at after
 every call, so the margin is wider early on, by the fourth root of the share that is done (a Wang-Tsiatis boundary)."""
+MASKS_FOR_A_TRIAL = 32
+"""A mask says far more than a label, so for masks the margin has narrowed by so many images."""
 LONGEST_TRIAL = 1024
 """A visible shift without a winner stays on trial up to so many images."""
 SMALLEST_SHIFT, SMALLEST_SPECTRAL_SHIFT = 0.1, 0.25

@@ -23,6 +23,7 @@ class Trial:
         influence: Of each image's first-order effect on the score.
         products: Candidates x candidates; of the products of those effects, which give paired standard errors.
         scores: The task's, for the mean agreement.
+        enough: The images from which the margin no longer narrows.
     """
 
     count: float
@@ -31,6 +32,7 @@ class Trial:
     influence: np.ndarray
     products: np.ndarray
     scores: np.ndarray
+    enough: int
 
     def leads(self) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's score less that of no correction, and the standard error of that difference."""
@@ -43,9 +45,7 @@ class Trial:
         if self.count < constants.FEWEST_FOR_A_LEAD:
             return 0
         leads, errors = self.leads()
-        margins = (
-            constants.SMALLEST_LEAD + constants.LEAD * max(1, constants.TRIAL_IMAGES / self.count) ** 0.25 * errors
-        )
+        margins = constants.SMALLEST_LEAD + constants.LEAD * max(1, self.enough / self.count) ** 0.25 * errors
         return int(np.argmax(np.where(leads > margins, leads, 0)))
 
     def matches_below(self, share: float | None) -> bool:
@@ -57,8 +57,8 @@ class Trial:
 
     def faded(self, count: float) -> "Trial":
         """The same means, with the weight of at most `count` images."""
-        *sums, scores = vars(self).values()
-        return Trial(*(min(1.0, count / self.count) * one for one in sums), scores)  # type: ignore[call-arg]
+        *sums, scores, enough = vars(self).values()
+        return Trial(*(min(1.0, count / self.count) * one for one in sums), scores, enough)  # type: ignore[call-arg]
 
 
 def compared(task: Task, first: Tensor, second: Tensor) -> Tensor:
@@ -71,7 +71,8 @@ def extended(trial: Trial | None, task: Task, rows: np.ndarray) -> Trial:
     """With the next images' `compared` rows for each candidate. A row that is not finite agrees with nothing."""
     rows, zeros = np.nan_to_num(rows), np.zeros(len(rows))
     agreement = rows[:, :, 1:].reshape(*rows.shape[:2], 3, -1)
-    old = trial or Trial(0.0, np.zeros_like(agreement[:, 0]), zeros, zeros, np.diag(zeros), zeros)
+    enough = constants.MASKS_FOR_A_TRIAL if task.spatial else constants.TRIAL_IMAGES
+    old = trial or Trial(0.0, np.zeros_like(agreement[:, 0]), zeros, zeros, np.diag(zeros), zeros, enough)
     count, sums = old.count + rows.shape[1], old.agreement + agreement.sum(1)
     with torch.enable_grad():
         means = torch.from_numpy(sums / count).requires_grad_()
@@ -79,4 +80,4 @@ def extended(trial: Trial | None, task: Task, rows: np.ndarray) -> Trial:
         (slopes,) = torch.autograd.grad(scores.sum(), means)
     influence = np.einsum("cnvk,cvk->cn", agreement - sums[:, None] / count, slopes.numpy())
     effects = old.influence + influence.sum(1), old.products + influence @ influence.T
-    return Trial(count, sums, old.matches + rows[:, :, 0].sum(1), *effects, scores.detach().numpy())
+    return Trial(count, sums, old.matches + rows[:, :, 0].sum(1), *effects, scores.detach().numpy(), enough)
