@@ -1,4 +1,4 @@
-"""Rewrites the tables and the figure of docs/leaderboard.md from a run of the benchmark `leaderboard`.
+"""Rewrites the leaderboard in docs/results.md, and the README's figure, from a run of the benchmark `leaderboard`.
 
 Each cell's scores are kept in docs/leaderboard.csv, and which images it got wrong in docs/leaderboard.npz. So a run of
 some rows and columns renews only those, and they are still paired with the rest.
@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from pages import DOCS, Columns, from_command_line, rewrite, shown, with_minus
+from matplotlib.figure import Figure
+from pages import PAGE, Columns, from_command_line, rewrite, shown, with_minus
 
 from mixttt_pl.data.corruptions.names import ALL
 from mixttt_pl.reports import paired
@@ -21,7 +22,6 @@ from mixttt_pl.reports.leaderboard import ranking
 from mixttt_pl.reports.report import Report
 from mixttt_pl.reports.tables import Score, Table, with_best
 
-PAGE = DOCS / "leaderboard.md"
 TIMED = "shuffled"
 """The column whose presets give the costs. All other cells may be run on any machine."""
 UNSEEN = -1
@@ -70,7 +70,10 @@ def renewed(board: Board, columns: Columns) -> Board:
 
 def read(page: Path) -> Board:
     board: Board = defaultdict(dict)
-    with page.with_suffix(".csv").open(encoding="utf-8", newline="") as file, np.load(page.with_suffix(".npz")) as kept:
+    with (
+        page.with_name("leaderboard.csv").open(encoding="utf-8", newline="") as file,
+        np.load(page.with_name("leaderboard.npz")) as kept,
+    ):
         for column, method, images, error, cost, weights in list(csv.reader(file))[1:]:
             wrong = kept.get(f"{column}/{method}")
             board[column][method] = Entry(int(images), float(error), float(cost) if cost else None, weights, wrong)
@@ -79,14 +82,14 @@ def read(page: Path) -> Board:
 
 def write(page: Path, board: Board) -> None:
     cells = [(name, method, entry) for name, column in board.items() for method, entry in column.items()]
-    with page.with_suffix(".csv").open("w", encoding="utf-8", newline="") as file:
+    with page.with_name("leaderboard.csv").open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["column", "method", "images", "error", "cost", "weights"])
         for name, method, entry in cells:
             cost = entry.cost and f"{entry.cost:.3f}"
             writer.writerow([name, method, entry.images, f"{entry.error:.3f}", cost, entry.weights])
     kept = {f"{name}/{method}": entry.wrong for name, method, entry in cells if entry.wrong is not None}
-    np.savez_compressed(page.with_suffix(".npz"), allow_pickle=False, **kept)
+    np.savez_compressed(page.with_name("leaderboard.npz"), allow_pickle=False, **kept)
 
 
 def against(entry: Entry, base: Entry) -> paired.Difference | None:
@@ -133,14 +136,12 @@ def lead(auto: Entry, other: Entry) -> str:
 
 
 def nearest(board: Board) -> Iterator[list[str]]:
-    yield ["Column", "Best of the others", "`auto` against it", "`auto` against `cotta`, on its fewer images"]
+    yield ["Column", "Best of the others", "`auto` against it"]
     for name, column in board.items():
-        whole = with_all_images(column)
-        others = {method: entry for method, entry in whole.items() if not method.startswith("auto")}
+        others = {method: entry for method, entry in with_all_images(column).items() if not method.startswith("auto")}
         if others and (auto := column.get("auto")):
             method, best = min(others.items(), key=lambda pair: (pair[1].error, pair[0] != "source"))
-            fewer = "cotta" in column and "cotta" not in whole
-            yield [name, f"`{method}`", lead(auto, best), lead(auto, column["cotta"]) if fewer else ""]
+            yield [name, f"`{method}`", lead(auto, best)]
 
 
 def marked(table: Table, board: Board) -> Iterator[list[str]]:
@@ -153,13 +154,32 @@ def marked(table: Table, board: Board) -> Iterator[list[str]]:
         yield [f"`{method}`", *(text + mark for text, mark in zip(texts, marks, strict=True))]
 
 
+def figure(board: Board) -> Figure:
+    """The methods that ran in every column that auto did, over those columns."""
+    columns = [column for column in board.values() if "auto" in column]
+    methods = [name for name in board[TIMED] if name != "source" and all(name in column for column in columns)]
+    losses = {name: np.array([gap(column[name], column["source"]) for column in columns]) for name in methods}
+    methods.sort(key=lambda name: losses[name].mean(), reverse=True)
+    panels = {
+        "Mean gain (points)": [-losses[name].mean() for name in methods],
+        "Worst loss (points)": [max(0, losses[name].max()) for name in methods],
+        "Times inference, 1,000 images": [board[TIMED][name].cost for name in methods],
+    }
+    drawn = Figure((9, 3), layout="constrained")
+    for axes, (title, values) in zip(drawn.subplots(1, 3, sharey=True), panels.items(), strict=True):
+        bars = axes.barh(methods, values, color=["C0" if name == "auto" else "0.75" for name in methods])
+        axes.bar_label(bars, fmt="%.1f", padding=2)
+        axes.set(title=title, xticks=[], xmargin=0.2)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    return drawn
+
+
 def main() -> None:
     write(PAGE, renewed(read(PAGE), from_command_line("leaderboard", __doc__)))
     board = read(PAGE)
     report = report_of(board)
     rewrite(PAGE, {"leaderboard": list(marked(report.tables["leaderboard"], board)), "nearest": list(nearest(board))})
-    (figure,) = report.figures["leaderboard"].values()
-    figure.savefig(PAGE.parent / "images" / "leaderboard.png", dpi=90)
+    figure(board).savefig(PAGE.parent / "images" / "auto.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Rewrites the table of seeds in docs/paper.md from runs of the benchmarks `cifar10c_seeds` and `auto_mixing`.
+"""Rewrites the table of seeds in docs/results.md from a run of the benchmark `cifar10c_seeds`.
 
 The rows of a pair that the runs lack are kept.
 """
@@ -7,13 +7,12 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from pages import DOCS, read_table, rewrite, shown
+from pages import PAGE, read_table, rewrite, shown
 
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.comparison import mean_error
 from mixttt_pl.reports.groups import Group, read_groups
 
-PAGE = DOCS / "paper.md"
 HEADER = ["Method", "Unadapted", "Error", "By seed", "With mixing", "By seed", "Against without"]
 
 

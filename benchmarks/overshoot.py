@@ -1,18 +1,24 @@
 """Raises the rate and the steps of TTT and Tent until they harm, with and without mixing. It is resumable.
 
 python benchmarks/overshoot.py --root data --out runs/overshoot
+
+At the end it rewrites its table in docs/results.md, and the figure.
 """
 
 import argparse
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from pages import PAGE, rewrite, shown
 from torch import Tensor
 from torchvision.datasets import CIFAR10
 
 import mixttt_pl
+from mixttt_pl.reports import paired
 
 CORRUPTIONS = ("gaussian_noise", "motion_blur", "fog", "pixelate", "snow")
 COPIES, STEPS = 8, 10
@@ -42,6 +48,47 @@ def wrong(adapter: mixttt_pl.Loop, images: Tensor, labels: Tensor) -> Tensor:
     return torch.cat(predictions) != labels[:, None]
 
 
+def cells(out: Path) -> dict[tuple[str, float, int], dict[float, np.ndarray]]:
+    """By method, rate and steps, and then by the lowest test weight: corruptions x images x steps, wrong or not."""
+    found = defaultdict(dict)
+    for name, (_, _, rates, all_steps, weights) in PLAN.items():
+        for lr, steps, weight in product(rates, all_steps, weights):
+            method = name.removesuffix("_steps")
+            found[method, lr, steps][weight] = np.load(out / f"{method},{lr:g},{steps},{weight:g}.npy")
+    return dict(sorted(found.items()))
+
+
+def table(out: Path) -> list[list[str]]:
+    rows = [["Method", "Rate", "Steps", "Against no adaptation", "With the paper's mixing", "With stronger mixing"]]
+    for (method, lr, steps), by_weight in cells(out).items():
+        plain, *mixed = by_weight.values()
+        pictures = np.indices(plain.shape[:2])[1].flatten()
+        pairs = [(plain[..., -1], plain[..., 0]), *((one[..., -1], plain[..., -1]) for one in mixed)]
+        differences = (shown(paired.difference(own.flatten(), base.flatten(), pictures)) for own, base in pairs)
+        rows.append([f"`{method}`", f"{lr:g}", str(steps), *differences])
+    return rows
+
+
+def figure(out: Path) -> Figure:
+    drawn, found = Figure((12, 3.2), layout="constrained"), cells(out)
+    *by_rate, by_steps = drawn.subplots(1, 4, sharey=True)
+    for axes, method in zip(by_rate, ("tent", "ttt_online", "ttt"), strict=True):
+        _, _, rates, (steps,), weights = PLAN[method]
+        for weight in weights:
+            errors = [100 * found[method, lr, steps][weight][..., -1].mean() for lr in rates]
+            axes.semilogx(rates, errors, "o-", label=f"test weight from {weight}" if weight < 1 else "no mixing")
+        axes.axhline(100 * found[method, rates[0], steps][1][..., 0].mean(), color="0.5", ls=":", label="unadapted")
+        axes.set(title=f"{method}, {steps} step{'s' * (steps > 1)}", xlabel="Learning rate")
+        axes.legend(fontsize=8)
+    for lr, style in zip(PLAN["ttt"][2], (":", "-.", "--", "-"), strict=True):
+        for colour, (weight, wrong) in enumerate(found["ttt", lr, STEPS].items()):
+            by_steps.plot(100 * wrong.mean((0, 1)), style, color=f"C{colour}", label=f"rate {lr:g}" * (weight == 1))
+    by_steps.set(title="ttt, by step", xlabel="Steps")
+    by_steps.legend(fontsize=8)
+    by_rate[0].set_ylabel("Error (%)")
+    return drawn
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--root", type=Path, default=Path("data"))
@@ -64,6 +111,8 @@ def main() -> None:
                 found.append(wrong(adapter, *corrupted(options.root, corruption, count)))
             np.save(file, torch.stack(found).numpy())
             print(file.stem, torch.stack(found).float().mean((0, 1)).mul(100).round().tolist(), flush=True)
+    rewrite(PAGE, {"overshoot": table(options.out)})
+    figure(options.out).savefig(PAGE.parent / "images" / "overshoot.png", dpi=90)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from mixttt_pl.reports.paired import Difference
 from mixttt_pl.storage.presets import find_config, read_yaml
 
 DOCS = Path(__file__).parents[1] / "docs"
+PAGE = DOCS / "results.md"
 BLOCK = re.compile(r"<!-- table (\w+) -->(.*?)<!-- end -->", re.DOTALL)
 Columns = dict[str, dict[str, Group]]
 """By column, then by row."""
@@ -58,7 +59,7 @@ def read_table(page: Path, name: str) -> list[list[str]]:
 
 def rewrite(page: Path, tables: dict[str, list[list[str]]]) -> None:
     def block(old: re.Match[str]) -> str:
-        return f"<!-- table {old[1]} -->\n\n{_markdown(tables[old[1]])}\n<!-- end -->"
+        return f"<!-- table {old[1]} -->\n\n{_markdown(tables[old[1]])}\n<!-- end -->" if old[1] in tables else old[0]
 
     page.write_text(BLOCK.sub(block, page.read_text(encoding="utf-8")), encoding="utf-8")
 

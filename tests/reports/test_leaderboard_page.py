@@ -71,11 +71,11 @@ def test_a_rival_that_only_equals_no_adaptation_is_not_named_as_the_best(script)
 
 def test_the_page_shows_the_kept_scores(script, monkeypatch):
     docs = Path(shutil.copytree(ROOT / "docs", "docs"))
-    (docs / "leaderboard.md").write_text("<!-- table leaderboard --><!-- end --><!-- table nearest --><!-- end -->")
-    monkeypatch.setattr(script, "PAGE", docs / "leaderboard.md")
+    (docs / "results.md").write_text("<!-- table leaderboard --><!-- end --><!-- table nearest --><!-- end -->")
+    monkeypatch.setattr(script, "PAGE", docs / "results.md")
     monkeypatch.setattr("sys.argv", ["leaderboard.py", "nothing"])
     script.main()
     read_table = importlib.import_module("pages").read_table
     for name in ("leaderboard", "nearest"):
-        assert read_table(docs / "leaderboard.md", name) == read_table(ROOT / "docs/leaderboard.md", name)
+        assert read_table(docs / "results.md", name) == read_table(ROOT / "docs/results.md", name)
     assert (docs / "leaderboard.csv").read_text() == (ROOT / "docs/leaderboard.csv").read_text()
