@@ -1,32 +1,75 @@
-"""The manual's commands, with random weights in place of pretrained ones."""
+"""The manual's commands and snippets, on tiny models with random weights in place of pretrained ones."""
 
 import re
+import runpy
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import shapes
 import timm
 import torch
 from helpers import CLASSES, mixttt, pictures, predictions, results
+from torchvision.transforms.v2.functional import to_pil_image
+
+import mixttt_pl
 
 ROOT = Path(__file__).parents[1]
+SET_UP = ["make install", "source .venv/bin/activate"]
+TINY = {
+    "hf/google/siglip-base-patch16-224": "folder",
+    "224": "16",
+    "[128, 160]": "[24, 32]",
+    "--data.limit 50": "--data.limit 2",
+}
+MY_MODELS = """
+import shapes
+from torch import nn
+
+def UNet():
+    return nn.Sequential(shapes.body(), nn.Conv2d(8, 3, 1))
+"""
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    text = (ROOT / page).read_text()
+    for large, small in TINY.items():
+        text = text.replace(large, small)
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.slow
-def test_the_guide(train, photos, monkeypatch):
+def run_commands(page):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        if line not in SET_UP:
+            program, *words = shlex.split(line)
+            assert program == "mixttt"
+            mixttt(*words, *(["--trainer.max_epochs=1"] if words[0] == "fit" else []))
+
+
+def run_snippets(page, **given):
+    """The shape of each one's `logits`."""
+    found = []
+    for code in blocks(page, "python"):
+        exec(code, names := dict(given))
+        found.append(names["logits"].shape)
+    return found
+
+
+def shift_names(run):
+    return [shift["name"] for shift in results(Path("runs", run))["shifts"]]
+
+
+@pytest.fixture
+def downloads(train, photos, monkeypatch):
+    """Lays out the quick start's files. Gives the names of the pretrained models that are asked for from then on."""
     create, asked = timm.create_model, []
 
     def small(name, pretrained=False, **rest):
-        asked.append(pretrained)
+        if pretrained:
+            asked.append(name)
         return create("test_resnet", **rest)
-
-    def tiny(text):
-        return text.replace("224", "16")
 
     monkeypatch.setattr(timm, "create_model", small)
     torch.save(small("resnet18", num_classes=3).state_dict(), "weights.pth")
@@ -34,31 +77,72 @@ def test_the_guide(train, photos, monkeypatch):
     shutil.copytree(photos / "red", "new_photos")
     for domain in ("night", "rain"):
         shutil.copytree(photos, Path("domains", domain))
-    Path("labels.csv").write_text("".join(f"{number}.png,red\n" for number in range(5)))
-    Path("model.yaml").write_text(tiny(blocks("docs/guide.md", "yaml")[0]))
-    for line in tiny("".join(blocks("docs/guide.md", "sh"))).replace("\\\n", "").splitlines():
-        words = shlex.split(line)[1:]
-        mixttt(*words, *(["--trainer.max_epochs=1"] if words[0] == "fit" else []))
-    assert asked.count(True) == 1
-    assert [len(predictions(Path("runs", run))) for run in ("new", "summary", "fitted", "mixttt")] == [5, 5, 5, 4]
+    Path("model.yaml").write_text(blocks("docs/quickstart.md", "yaml")[0])
+    return asked
+
+
+@pytest.mark.slow
+def test_the_readme(downloads):
+    run_commands("README.md")
+    assert not downloads
+    assert shift_names("mixttt") == ["fog"] and shift_names("auto") == ["night", "rain"]
+    images = shapes.scenes(16)[0]
+    given = {"model": shapes.tagger(), "training_images": images, "images": images[:2]}
+    assert run_snippets("README.md", mixttt_pl=mixttt_pl, **given) == [(2, 2)]
+
+
+@pytest.mark.slow
+def test_the_quick_start(downloads):
+    run_commands("docs/quickstart.md")
+    assert len(downloads) == 1
+    assert [len(predictions(Path("runs", run))) for run in ("new", "summary", "mixttt")] == [5, 5, 4]
     assert predictions(Path("runs/summary"))[0]["prediction_name"] in CLASSES
-    assert [shift["name"] for shift in results(Path("runs/auto"))["shifts"]] == ["night", "rain"]
+    assert shift_names("auto") == ["night", "rain"]
     assert "tent" in Path("runs/report/report.html").read_text()
-    for code, shape in zip(blocks("docs/guide.md", "python"), [(5, 3), (4, 2)], strict=True):
-        names = {}
-        exec(tiny(code), names)
-        assert names["logits"].shape == shape
+    assert run_snippets("docs/quickstart.md") == [(5, 3), (4, 2)]
+
+
+@pytest.mark.slow
+def test_the_segmentation_page(downloads, monkeypatch):
+    page, source, (images, masks) = "docs/segmentation.md", shapes.scenes(24)[0], shapes.scenes(12, seed=1)
+    for folder, tensors in {"day": source, "dusk": shapes.hazy(images), "dusk_masks": masks.byte()}.items():
+        Path(folder).mkdir()
+        for number, tensor in enumerate(tensors):
+            to_pil_image(tensor).save(f"{folder}/{number}.png")
+    Path("my_models.py").write_text(MY_MODELS)
+    monkeypatch.delitem(sys.modules, "my_models", raising=False)
+    torch.save(shapes.segmenter().state_dict(), "unet.pth")
+    Path("unet.yaml").write_text(blocks(page, "yaml")[0])
+    shutil.copytree("new_photos", "scans")
+    Path("findings.csv").write_text(
+        "file,nodule,mass,edema\n" + "".join(f"{n}.png,{n % 2},{n // 3},1\n" for n in range(5))
+    )
+    shutil.copytree("day", "clean_photos")
+    runpy.run_path(ROOT / "tests/models/test_zero_shot.py")["saved"]("Siglip")
+
+    run_commands(page)
+    sys.modules.pop("my_models", None)
+    assert results(Path("runs/dusk"))["mean"]["miou"] > 0 and results(Path("runs/scans"))["mean"]["map"] > 0
+    assert len(list(Path("runs/masks/masks").rglob("*.png"))) == 12
+    assert torch.export.load("unet.pt2").module()(images).shape[:2] == (12, 3)
+    assert {row["prediction_name"] for row in predictions(Path("runs/pets"))} <= {"cat", "dog"}
+    given = {"unet": shapes.segmenter(), "training_images": source, "images": images}
+    assert run_snippets(page, mixttt_pl=mixttt_pl, **given) == [(12, 3, 12, 16)]
 
 
 def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    broken = []
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
-            assert target.exists(), f"{page.name}: {file}"
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (
-                anchor
-            )
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken, "\n".join(broken)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 def test_the_new_objective():
