@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from mixttt_pl.evaluation.benchmark import Benchmark, Column, Row, cells_of, column_folder
-from mixttt_pl.evaluation.results import RESULTS
 from mixttt_pl.reports.groups import Group, read_groups
 from mixttt_pl.reports.paired import Difference
+from mixttt_pl.storage.claims import RESULTS
 from mixttt_pl.storage.presets import find_config, read_yaml
 
 DOCS = Path(__file__).parents[1] / "docs"

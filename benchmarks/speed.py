@@ -20,7 +20,7 @@ from costs import cost_table
 from torch.utils.flop_counter import FlopCounterMode
 
 import mixttt_pl
-from mixttt_pl.evaluation.environment import environment
+from mixttt_pl.evaluation.results import environment
 from mixttt_pl.models.precision import PRECISIONS, cpu_has
 from mixttt_pl.reports.tables import Table
 

@@ -6,26 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mixttt_pl.api import *  # noqa: F403
 
-__all__ = [  # noqa: F405
-    "AdaptiveClassifier",
-    "AlignedContrastive",
-    "Contrastive",
-    "Entropy",
-    "Loop",
-    "MarginalEntropy",
-    "Method",
-    "Mixup",
-    "Network",
-    "Objective",
-    "ReliableEntropy",
-    "Rotation",
-    "Spectral",
-    "Stage",
-    "adapt",
-    "add_head",
-    "load",
-    "summarise",
-]
+# ruff: noqa: F405
+
+__all__ = ["AdaptiveClassifier", "Loop", "Method", "Mixup", "Network", "adapt", "add_head", "load", "summarise"]
+__all__ += ["Objective", "Stage"]
+__all__ += ["AlignedContrastive", "Contrastive", "Entropy", "MarginalEntropy", "ReliableEntropy"]
+__all__ += ["Rotation", "Spectral"]
 
 
 def __getattr__(name: str) -> Any:

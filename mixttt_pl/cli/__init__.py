@@ -38,8 +38,7 @@ OUT_OF_MEMORY = "Out of memory. Lower --data.batch_size, --method.chunk or --met
 def main(args: list[str] | None = None) -> None:
     args = sys.argv[1:] if args is None else args
     parser = argparse.ArgumentParser(
-        prog="mixttt",
-        description="Test-time training with mixup. `mixttt COMMAND --help` gives a command's options.",
+        prog="mixttt", description="Test-time training with mixup. `mixttt COMMAND --help` gives a command's options."
     )
     parser.add_argument("--version", action="version", version=f"mixttt-pl {version('mixttt-pl')}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from mixttt_pl.cli.arguments import resolve_configs
-from mixttt_pl.cli.lightning import Parser, lightning_for_people
+from mixttt_pl.cli.lightning import Parser, lightning_for_people, resolve_configs
 from mixttt_pl.cli.report import show
-from mixttt_pl.common.text import printable
+from mixttt_pl.common.text import say
 from mixttt_pl.evaluation.benchmark import Benchmark, Cell, benchmark, column_folder
 from mixttt_pl.reports.groups import Group, read_groups
 from mixttt_pl.reports.leaderboard import leaderboard
@@ -25,7 +24,7 @@ def main(args: list[str]) -> None:
     out = Path(options.out).expanduser()
 
     def print_start(number: int, count: int, cell: Cell) -> None:
-        print(printable(f"[{number}/{count}] {cell.folder.relative_to(out)}"), flush=True)
+        say(f"[{number}/{count}] {cell.folder.relative_to(out)}")
 
     with lightning_for_people():
         cells = benchmark(table, out, print_start)

@@ -13,16 +13,14 @@ from joblib import Parallel, delayed
 from rich.progress import track
 
 from mixttt_pl.common.checks import check_range
-from mixttt_pl.data.builtin import cifar_c
-from mixttt_pl.data.builtin.cifar import cifar
+from mixttt_pl.data.builtin.cifar import FOLDERS, cifar, is_whole, write_array, write_labels
 from mixttt_pl.data.classes import some
-from mixttt_pl.data.corruptions.generated import mark_generated
-from mixttt_pl.data.corruptions.names import ALL, SEVERITIES, checked
-from mixttt_pl.data.corruptions.parameters import LARGEST_SMALL_SIDE
+from mixttt_pl.data.corruptions.names import ALL, LARGEST_SMALL_SIDE, SEVERITIES, checked
 from mixttt_pl.data.images import ArrayImages, UnreadableImageError, readable
-from mixttt_pl.data.labels.mask_names import likely_masks
-from mixttt_pl.data.pictures import folder_c
+from mixttt_pl.data.labels.masks import likely_masks
+from mixttt_pl.data.pictures import generated
 from mixttt_pl.data.pictures.folder import FolderImages
+from mixttt_pl.data.pictures.generated import mark_generated
 from mixttt_pl.models.architecture import MAX_IMAGE_SIZE
 
 ORIGINAL = "original"
@@ -47,7 +45,7 @@ def main(args: list[str]) -> None:
     check_range("--seed", options.seed, 0)
     check_range("--workers", options.workers, 1)
     names = checked(options.corruptions, ALL)
-    folder, jobs = (_cifar_jobs if options.images in cifar_c.FOLDERS else _folder_jobs)(options, names)
+    folder, jobs = (_cifar_jobs if options.images in FOLDERS else _folder_jobs)(options, names)
     finished = Parallel(options.workers, return_as="generator_unordered")(delayed(job)() for job in jobs)
     problems = {problem for found in track(finished, "Corrupting", len(jobs)) for problem in found or []}
     for problem in sorted(problems):
@@ -69,15 +67,14 @@ def _numbers(text: str) -> float | list[float]:
 def _cifar_jobs(options: argparse.Namespace, names: list[str]) -> tuple[Path, Jobs]:
     if options.out or options.severities or options.size or options.pixel_range:
         raise ValueError("--out, --severities, --size and --pixel_range are for folders: the CIFAR layout fixes them.")
-    folder = options.root / cifar_c.FOLDERS[options.images]
+    folder = options.root / FOLDERS[options.images]
     clean = cifar(options.images, options.root, False, options.download)
     pixels = np.stack([clean.read(index) for index in range(len(clean))])
-    mark_generated(
-        folder, len(pixels), seed=options.seed, images=ArrayImages(pixels, clean.labels, clean.classes).digest()
-    )
-    cifar_c.write_labels(folder, clean.labels)
-    missing = [name for name in names if not cifar_c.is_whole(folder / f"{name}.npy")]
-    return folder, [partial(cifar_c.write_corruption, folder, pixels, name, options.seed) for name in missing]
+    digest = ArrayImages(pixels, clean.labels, clean.classes).digest()
+    mark_generated(folder, len(pixels), seed=options.seed, images=digest)
+    write_labels(folder, clean.labels)
+    missing = [name for name in names if not is_whole(folder / f"{name}.npy")]
+    return folder, [partial(write_array, folder, pixels, name, options.seed) for name in missing]
 
 
 def _folder_jobs(options: argparse.Namespace, names: list[str]) -> tuple[Path, Jobs]:
@@ -97,7 +94,7 @@ def _folder_jobs(options: argparse.Namespace, names: list[str]) -> tuple[Path, J
     severities = options.severities or list(SEVERITIES)
     for name, severity in product(names, severities):  # If this is interrupted, those not begun show as unfinished.
         (folder / name / str(severity)).mkdir(parents=True, exist_ok=True)
-    return folder, [partial(folder_c.write_corruption, folder, images, n, severities, options.seed) for n in names]
+    return folder, [partial(generated.write_corruption, folder, images, n, severities, options.seed) for n in names]
 
 
 def _default_size(images: FolderImages) -> int:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 
-from mixttt_pl.cli.arguments import command_line
 from mixttt_pl.cli.evaluate import Evaluate
 from mixttt_pl.cli.fit import Fit
+from mixttt_pl.cli.lightning import command_line
 from mixttt_pl.cli.report import show
 from mixttt_pl.data.builtin import shapes
 from mixttt_pl.reports.groups import read_groups
@@ -49,11 +49,8 @@ def main(args: list[str]) -> None:
         print(f"Training {preset}", flush=True)
         with redirect_stdout(StringIO()):
             Fit(["fit", f"--config={preset}", f"--out={out / preset}", "--trainer.logger=false", *QUIET], "fit")
-        data = [
-            f"--ckpt_path={out / preset / 'model.ckpt'}",
-            f"--data.shifts={SHIFTS}",
-            f"--data.limit={options.limit}",
-        ]
+        data = [f"--ckpt_path={out / preset / 'model.ckpt'}", f"--data.shifts={SHIFTS}"]
+        data += [f"--data.limit={options.limit}"]
         for methods, changes in families.items():
             for method in methods:
                 print(f"  adapting with {method}", flush=True)

@@ -6,9 +6,7 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from mixttt_pl.cli.arguments import take_stage_settings
-from mixttt_pl.cli.lightning import Command
-from mixttt_pl.cli.model_flags import add_model_arguments
+from mixttt_pl.cli.lightning import Command, add_model_arguments, take_stage_settings
 from mixttt_pl.common.text import printable
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.evaluation.evaluate import evaluate
@@ -31,7 +29,7 @@ class Evaluate(Command):
         parser.add_argument("--name", type=str | None, help="The method's name in reports. By default the configs'.")
         for flag, kind, default, summary in (
             ("--health", bool, True, "State without labels whether there is a shift, and what adapting has done."),
-            ("--diagnose", bool, False, "Per-sample methods: record error, drift and features by step."),
+            ("--diagnose", bool, False, "Per-image methods: record error, drift and features by step."),
             ("--save_adapted", bool | None, None, "Write adapted.ckpt: the static models, and one stream's state."),
             ("--save_pictures", bool, False, "Allow test pictures in adapted.ckpt, the journal and TensorBoard."),
             ("--continue_from", str | None, None, "Start each stream from this adapted.ckpt."),

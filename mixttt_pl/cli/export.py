@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from mixttt_pl.cli.lightning import Parser
-from mixttt_pl.cli.model_flags import add_module_argument
-from mixttt_pl.common.text import printable
-from mixttt_pl.evaluation.deploy import FORMATS, export
-from mixttt_pl.models.export import WEIGHTS
+from mixttt_pl.cli.lightning import Parser, add_module_argument
+from mixttt_pl.common.text import say
+from mixttt_pl.models.export import FORMATS, WEIGHTS, export
 
 
 def main(args: list[str]) -> None:
@@ -20,11 +18,11 @@ def main(args: list[str]) -> None:
     written = export(Path(options.run).expanduser(), out, options.module, options.shift)
     if out.suffix in WEIGHTS:
         keys = ", under the keys of the weights that came in" if written.same_keys else ""
-        print(printable(f"Wrote {out}{keys}."))
+        say(f"Wrote {out}{keys}.")
     else:
-        print(printable(f"Wrote {out}. It takes any number of images in [0, 1], {written.architecture.preprocessing}."))
+        say(f"Wrote {out}. It takes any number of images in [0, 1], {written.architecture.preprocessing}.")
     record = written.record
-    print(printable(f"It holds the model with {record.contents}, for shift {record.name} of {record.images} images."))
+    say(f"It holds the model with {record.contents}, for shift {record.name} of {record.images} images.")
     if record.agreement:
         agreeing, compared = record.agreement
         print(f"It agrees with the run on {agreeing:.4g} of {compared} of those ({100 * agreeing / compared:.0f}%).")

@@ -6,8 +6,7 @@ from typing import Any
 
 from lightning.pytorch.cli import LightningArgumentParser
 
-from mixttt_pl.cli.arguments import command_line, method_for
-from mixttt_pl.cli.lightning import Command
+from mixttt_pl.cli.lightning import Command, command_line, method_for
 from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.training_images import SourceData
 from mixttt_pl.models import checkpoint

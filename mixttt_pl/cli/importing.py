@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from mixttt_pl.cli.arguments import command_line, method_for
+from mixttt_pl.cli.lightning import command_line, method_for
 from mixttt_pl.data.builtin.cifar import CIFAR10_CLASSES
 from mixttt_pl.models.checkpoint import save
 from mixttt_pl.models.weights.releases import import_release

@@ -1,22 +1,27 @@
-"""What `fit`, `validate`, `test` and `predict` add to LightningCLI."""
+"""Command lines, read and printed; and what `fit`, `validate`, `test` and `predict` add to LightningCLI."""
 
+import argparse
 import logging
 import re
+import shlex
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
 import yaml
+from jsonargparse import ArgumentParser, get_loader
+from jsonargparse.typing import register_type
 from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
-from mixttt_pl.cli.arguments import resolve_configs
-from mixttt_pl.training.signals import TERMINATED
-from mixttt_pl.training.trainer import full_precision_name, trainer_for_parsing
+from mixttt_pl.models.options import ModelOptions
+from mixttt_pl.storage.configs import config_with_todays_stages
+from mixttt_pl.storage.presets import find_config, read_yaml
+from mixttt_pl.training.trainer import TERMINATED, full_precision_name, trainer_for_parsing
 
 QUIET = [
     "LightningCLI's args parameter",
@@ -32,6 +37,44 @@ QUIET = [
     "Precision bf16-mixed is not supported by the model summary",
     "The `srun` command is available",
 ]
+
+
+def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
+    """Reads each -c and moves it before the flags, which therefore win. Also gives the configs' names."""
+    parser = argparse.ArgumentParser(prog=f"mixttt {args[0]}", add_help=False, allow_abbrev=False)
+    parser.add_argument("-c", "--config", action="append", default=[])
+    found, rest = parser.parse_known_args(args[1:])
+    paths = [find_config(name, kind) for name in found.config]
+    contents = [config_with_todays_stages(read_yaml(path)) for path in paths]
+    # Given a path, the parser would decode by the locale, and its message for a slip would not name the file.
+    configs = [f"--config={yaml.safe_dump(content, sort_keys=False)}" for content in contents]
+    return [args[0], *configs, *rest], [path.stem for path in paths]
+
+
+def take_stage_settings(args: list[str], is_stage: Callable[[str], bool]) -> tuple[list[str], dict[str, Any]]:
+    """The arguments without each --method.STAGE.SETTING, which the parser cannot know, and those settings."""
+    rest, settings, words = [], {}, iter(args)
+    for word in words:
+        found = re.fullmatch(r"--method\.((\w+)\.\w+)(=.*)?", word, re.DOTALL)
+        if not (found and is_stage(found[2])):
+            rest.append(word)
+        elif text := found[3][1:] if found[3] else next(words, ""):
+            try:
+                settings[found[1]] = get_loader("yaml")(text)
+            except yaml.YAMLError as error:
+                raise ValueError(f"--method.{found[1]} cannot be {text!r}.") from error
+        else:
+            raise ValueError(f"--method.{found[1]} needs a value.")
+    return rest, settings
+
+
+def command_line(*words: Any, program: str = "mixttt") -> str:
+    return shlex.join([program, *map(str, words)])
+
+
+def method_for(heads: Any) -> str:
+    """The method to suggest for a network with these auxiliary heads."""
+    return "mixttt" if "rotation" in heads else "mixtttpp" if "projection" in heads else "auto"
 
 
 @contextmanager
@@ -129,3 +172,34 @@ class Command(LightningCLI):
         """Every option, in the form that -c takes."""
         parser = self._parser(self.name)
         return yaml.safe_load(parser.dump(self.options, skip_unset=False)) | {"ckpt_path": self.checkpoint}
+
+
+class ClassPath(dict):
+    """A bare class path as {class_path: ...}, to which later flags such as --module.width add."""
+
+    __slots__ = ()
+
+
+def _class_path(value: Any) -> ClassPath:
+    if not isinstance(value, str):
+        raise ValueError("Not a class path.")
+    return ClassPath(class_path=value)
+
+
+# The parser's own handling of classes would demand init arguments that a LightningModule's checkpoint holds.
+register_type(ClassPath, dict, _class_path)
+CLASS = ClassPath | dict[str, Any] | None
+
+
+def add_model_arguments(parser: ArgumentParser) -> None:
+    parser.add_class_arguments(ModelOptions, "model")
+    add_module_argument(parser)
+    summary = "First run the model on a sample of its source images, and refuse it if it does not fit them."
+    parser.add_argument("--check", type=bool, default=True, help=summary)
+    summary = "A LightningDataModule in place of --data.images, as my_file.MyData. Init arguments: --datamodule.NAME."
+    parser.add_argument("--datamodule", type=CLASS, metavar="CLASS", help=summary)
+
+
+def add_module_argument(parser: ArgumentParser) -> None:
+    summary = "The class for your weights, as my_file.MyClass. Give its init arguments as --module.NAME VALUE."
+    parser.add_argument("--module", type=CLASS, metavar="CLASS", help=summary)

@@ -3,11 +3,11 @@
 import argparse
 from pathlib import Path
 
-from mixttt_pl.common.text import printable
+from mixttt_pl.common.text import printable, say
+from mixttt_pl.reports.effect import reviewed_report
 from mixttt_pl.reports.groups import read_groups
 from mixttt_pl.reports.pictures import add_pictures
 from mixttt_pl.reports.report import Report, compare
-from mixttt_pl.reports.reviewed import reviewed_report
 from mixttt_pl.storage.report_files import PAGE
 
 
@@ -21,9 +21,8 @@ def main(args: list[str]) -> None:
     parser.add_argument("--pictures", action="store_true", help="show a segmenter's largest gains and losses")
     options = parser.parse_args(args[1:])
     groups = read_groups([path.expanduser() for path in options.runs])
-    report = (
-        reviewed_report(groups, options.labels.expanduser()) if options.labels else compare(groups, options.against)
-    )
+    labels = options.labels and options.labels.expanduser()
+    report = reviewed_report(groups, labels) if labels else compare(groups, options.against)
     if options.pictures:
         add_pictures(report)
     show(report, options.out.expanduser())
@@ -36,5 +35,5 @@ def show(report: Report, out: Path, printed: tuple[str, ...] = ("effect", "diffe
     for name in [name for name in printed if name in report.tables] or ["cost"]:
         report.tables[name].print()
     for note in [*report.notes, *report.remarks]:
-        print(printable(note))
+        say(note)
     print(f"The report is {printable(str(out / PAGE))}.")

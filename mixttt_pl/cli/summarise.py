@@ -3,12 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from mixttt_pl.cli.arguments import resolve_configs
-from mixttt_pl.cli.lightning import Parser, lightning_for_people
-from mixttt_pl.cli.model_flags import add_model_arguments
+from mixttt_pl.cli.lightning import Parser, add_model_arguments, lightning_for_people, resolve_configs
 from mixttt_pl.common.checks import check_count
-from mixttt_pl.common.text import printable
+from mixttt_pl.common.text import say
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.evaluation.request import Request
 from mixttt_pl.source.summarise import IMAGES, mismatches, read_summary, summarise
 from mixttt_pl.source.summary import Summary
@@ -28,22 +27,21 @@ def main(args: list[str]) -> None:
         raise ValueError("A summary for --data.class_subset needs the test images too: give --data.images.")
     # Inputs takes a built-in data set where no folder of test images is named.
     data = replace(data, images=None if options.datamodule else data.images or data.source, summary=None)
-    request = Request(
-        data=data, **{name: options[name] for name in ("ckpt_path", "model", "module", "datamodule", "check")}
-    )
-    inputs = request.read_inputs("test" if data.class_subset is True else "predict")
+    passed_on = {name: options[name] for name in ("ckpt_path", "model", "module", "datamodule", "check")}
+    request = Request(data=data, **passed_on)
+    inputs = Inputs(request, "test" if data.class_subset is True else "predict")
     if earlier and (faults := mismatches(earlier, inputs.network)):
         raise ValueError(f"{out} holds the summary of another model ({faults[0]}). Choose another --out.")
-    print(printable(inputs.describe()))
+    say(inputs.describe())
     with lightning_for_people():
         device = one_device(options.trainer.accelerator)
     if line := inputs.check(device):
-        print(printable(line))
+        say(line)
     images = inputs.source_images(count, options.seed_everything).images
     summary = summarise(inputs.network.to(device), images, count=count, check=False)
     with replacing(out, overwrite=earlier is not None) as scratch:  # Another may have been written meanwhile.
         replace(summary, classes=inputs.all_classes).save(scratch)
-    print(printable(f"Wrote {out}, from {len(images)} images. Give it as --data.summary in place of --data.source."))
+    say(f"Wrote {out}, from {len(images)} images. Give it as --data.summary in place of --data.source.")
 
 
 def _earlier_summary(out: Path) -> Summary | None:

@@ -5,16 +5,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from mixttt_pl.cli.arguments import command_line, resolve_configs, take_stage_settings
-from mixttt_pl.cli.lightning import Parser, lightning_for_people
-from mixttt_pl.cli.model_flags import add_model_arguments
-from mixttt_pl.common.text import printable
+from mixttt_pl.cli.lightning import (
+    Parser,
+    add_model_arguments,
+    command_line,
+    lightning_for_people,
+    resolve_configs,
+    take_stage_settings,
+)
+from mixttt_pl.common.text import say
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.evaluation.request import Request, is_stage, with_stage_settings
-from mixttt_pl.evaluation.search import Trial
-from mixttt_pl.evaluation.tune import TUNED, summary, tune
+from mixttt_pl.evaluation.tune import Trial, summary, tune
 from mixttt_pl.methods.method import Method
-from mixttt_pl.storage.claims import new_folder
+from mixttt_pl.storage.claims import TUNED, new_folder
 
 PASSED_ON = ("ckpt_path", "method", "data", "model", "module", "datamodule", "check", "seed_everything")
 # The data options that a test needs as the search had them.
@@ -30,7 +34,7 @@ def main(args: list[str]) -> None:
     request = Request(trainer=vars(options.trainer), **{name: options[name] for name in PASSED_ON})
     out = Path(options.out or new_folder("runs", "_".join(["tuned", *names]))).expanduser()
     with lightning_for_people():
-        trials = tune(request, out, options.search, options.minutes, options.trials, _print_trial, _say)
+        trials = tune(request, out, options.search, options.minutes, options.trials, _print_trial, say)
     print(f"{summary(trials)}\nTest it with:\n{_test_command(request, out)}")
 
 
@@ -52,12 +56,8 @@ def _parser() -> Parser:
     return parser
 
 
-def _say(line: str) -> None:
-    print(printable(line), flush=True)
-
-
 def _print_trial(trial: Trial) -> None:
-    _say(f"{trial.error:6.2f}% in {trial.seconds:.0f} s with {trial.settings}")
+    say(f"{trial.error:6.2f}% in {trial.seconds:.0f} s with {trial.settings}")
 
 
 def _test_command(request: Request, out: Path) -> str:

@@ -86,9 +86,8 @@ def shift_hue(images: Tensor, turns: Tensor) -> Tensor:
     red, green, blue = images.split(1, 1)
     value = images.amax(1, keepdim=True)
     chroma = value - images.amin(1, keepdim=True)
-    sector = torch.where(
-        value == red, green - blue, torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
-    )
+    unless_red = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    sector = torch.where(value == red, green - blue, unless_red)
     hue = sector / chroma.clamp(min=1e-8) + 6 * each(turns)
     k = torch.cat([hue + 5, hue + 3, hue + 1], 1) % 6
     return value - chroma * torch.minimum(k, 4 - k).clamp(0, 1)

@@ -1,7 +1,7 @@
 """Checks of what callers hand in."""
 
 import math
-from dataclasses import fields
+from dataclasses import field, fields
 from typing import Any, Literal, get_args, get_origin
 
 import torch
@@ -60,18 +60,30 @@ def check_range(name: str, value: float, low: float, high: float = math.inf) -> 
         raise ValueError(f"{name} must be {span}, not {value}.")
 
 
-def check_count(name: str, value: int, low: int = 1) -> None:
-    check_range(name, value, low)
+def check_count(name: str, value: int, low: int = 1, high: float = math.inf) -> None:
+    check_range(name, value, low, high)
     if not isinstance(value, int):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
 
 
+def bounded(default: float | None, low: float, high: float = math.inf) -> Any:
+    """A dataclass's field that `check_bounds` holds to this range. It may be None only if that is its default."""
+    return field(default=default, metadata={"bounds": (low, high)})
+
+
+def check_bounds(settings: Any, prefix: str = "") -> None:
+    for one in fields(settings):
+        if "bounds" in one.metadata and not (one.default is None and getattr(settings, one.name) is None):
+            check: Any = check_count if one.type in (int, int | None) else check_range
+            check(prefix + one.name, getattr(settings, one.name), *one.metadata["bounds"])
+
+
 def check_choices(settings: Any) -> None:
     """Checks a dataclass's Literal fields."""
-    for field in fields(settings):
-        value, choices = getattr(settings, field.name), get_args(field.type)
-        if get_origin(field.type) is Literal and value not in choices:
-            raise ValueError(f"{field.name} must be one of {', '.join(choices)}, not {value!r}.")
+    for one in fields(settings):
+        value, choices = getattr(settings, one.name), get_args(one.type)
+        if get_origin(one.type) is Literal and value not in choices:
+            raise ValueError(f"{one.name} must be one of {', '.join(choices)}, not {value!r}.")
 
 
 def check_memory(needed: float, limit: float, what: str, cure: str) -> None:

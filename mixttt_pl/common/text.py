@@ -1,6 +1,7 @@
-"""Keeps names as text in spreadsheets, LaTeX, Markdown and terminals."""
+"""Text for people: differences, and names that stay text in spreadsheets, LaTeX, Markdown and terminals."""
 
 import re
+from typing import Any
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -27,3 +28,14 @@ def markdown_text(text: str) -> str:
 
 def printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def say(line: str) -> None:
+    print(printable(line), flush=True)
+
+
+def differences(old: Any, new: Any, name: str = "") -> list[str]:
+    """A line for each value that differs between two nests of plain values. A missing key counts as None."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [line for key in {**old, **new} for line in differences(old.get(key), new.get(key), f"{name}.{key}")]
+    return [] if old == new else [f"{name[1:]} was {old!s:.40}, is now {new!s:.40}"]

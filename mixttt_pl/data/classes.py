@@ -87,3 +87,8 @@ def _plain(name: str) -> str:
         return str(number)
     # A hyphen before a leading digit is a sign: the label -1 is not the class 1.
     return re.sub(r"(?!^-\d)[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+
+
+def timm_key(name: str) -> list[str | int]:
+    """How timm sorts class folders: case is ignored, and size2 comes before size10."""
+    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name.lower()))]

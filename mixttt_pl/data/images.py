@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from mixttt_pl.common.tensors import as_bytes
+from mixttt_pl.storage.identity import array_digest
 
 UNLABELLED = -1
 log = logging.getLogger(__name__)
@@ -79,7 +80,7 @@ class ArrayImages(Images):
         return self.pixels[index]
 
     def digest(self) -> str:
-        return hashlib.sha256(np.ascontiguousarray(self.pixels).data).hexdigest()
+        return array_digest(self.pixels)
 
 
 class Selection(Images):

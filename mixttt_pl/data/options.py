@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.checks import bounded, check_bounds, check_range
 
 Stream = Literal["separate", "continual", "gradual", "mixed", "sorted"]
 ClassOrder = Literal["stored", "shuffled", "sorted", "runs", "dirichlet"]
@@ -22,7 +22,7 @@ class DataOptions:
         images: A folder of your own images, in place of a built-in data set.
         source: A folder of training images. At test time they are the mixing partners, and need no labels.
         holdout: How many training images are kept for validation and tuning. By default a tenth, at most 2,000.
-        batch_size: Images in a batch.
+        batch_size: The most images in a batch. A segmenter's batches also stay within about 2 million pixels.
         num_workers: Processes that decode images.
         pixel_range: For files of more than 8 bits: the value of white, such as 4095, or [black,white].
     """
@@ -32,15 +32,13 @@ class DataOptions:
     download: bool = False
     images: str | None = None
     source: str | None = None
-    holdout: int | None = None
-    batch_size: int = 128
-    num_workers: int = 0
+    holdout: int | None = bounded(None, low=0)
+    batch_size: int = bounded(128, low=1)
+    num_workers: int = bounded(0, low=0)
     pixel_range: float | list[float] | None = None
 
     def __post_init__(self) -> None:
-        check_range("data.batch_size", self.batch_size, 1)
-        check_range("data.num_workers", self.num_workers, 0)
-        check_range("data.holdout", self.holdout or 0, 0)
+        check_bounds(self, "data.")
         black_and_white(self.pixel_range)
 
 
@@ -85,18 +83,18 @@ class ShiftOptions(DataOptions):
 
     shifts: str | list[str | int] | None = None
     severity: int | list[int] = 5
-    limit: int | None = None
+    limit: int | None = bounded(None, low=1)
     stream: Stream = "separate"
     summary: str | None = None
-    repeat: int = 1
+    repeat: int = bounded(1, low=1, high=1000)
     class_order: ClassOrder | None = None
-    run_length: int = 32
-    concentration: float = 0.1
+    run_length: int = bounded(32, low=1)
+    concentration: float = bounded(0.1, low=1e-6)
     shuffle: bool = False
     labels: str | None = None
     class_subset: bool | list[str | int] = False
-    majority: float | None = None
-    long_tail: float | None = None
+    majority: float | None = bounded(None, low=0.01, high=1)
+    long_tail: float | None = bounded(None, low=0.01, high=1)
     legacy_order: bool = False
     masks: str | None = None
     mask_ending: str | None = None
@@ -109,22 +107,11 @@ class ShiftOptions(DataOptions):
             raise ValueError("data.shifts, data.severity and data.class_subset cannot be empty.")
         for severity in self.severities:
             check_range("data.severity", severity, 1, 5)
-        if self.limit is not None:
-            check_range("data.limit", self.limit, 1)
-        check_range("data.repeat", self.repeat, 1, 1000)
-        check_range("data.run_length", self.run_length, 1)
-        check_range("data.concentration", self.concentration, 1e-6)
-        for name in ("majority", "long_tail"):
-            if getattr(self, name) is not None:
-                check_range(f"data.{name}", getattr(self, name), 0.01, 1)
         if self.majority and self.long_tail:
             raise ValueError("Give only one of --data.majority and --data.long_tail.")
-        self._check_order()
         for name in ("labels", "masks"):
             if getattr(self, name) is not None and self.images is None:
                 raise ValueError(f"--data.{name} is for the pictures of a folder: give that folder as --data.images.")
-
-    def _check_order(self) -> None:
         if self.stream not in get_args(Stream) or self.class_order not in (None, *get_args(ClassOrder)):
             raise ValueError(f"Unknown stream {self.stream!r} or class order {self.class_order!r}.")
         if self.stream == "sorted" and self.class_order not in (None, "sorted"):

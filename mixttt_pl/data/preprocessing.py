@@ -1,19 +1,23 @@
 """How a picture of any size becomes one of the size that a model takes."""
 
+import json
 import math
 from dataclasses import asdict, dataclass
+from functools import cache
 from typing import Any, Literal, get_args
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from mixttt_pl.data.processors import stored_processor
+from mixttt_pl.data.images import rounded_to_bytes
 
 Resize = Literal["fit", "shorter", "squash", "pad"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 Library = Literal["pillow", "transformers"]
 MAX_PIXELS = 64_000_000
 TIMM_CROP_MODES: dict[str, Resize] = {"center": "shorter", "squash": "squash", "border": "pad"}
+
+PROBE_SIZE = (96, 64)
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,9 @@ class Preprocessing:
         if min(self.height, self.width) < 1:
             raise ValueError(f"An image size must be positive, not {self.height} x {self.width}.")
         if not 0.1 <= self.crop_share <= 2:  # A few timm models have a share above 1, and are padded with black.
-            raise ValueError(f"The crop share must be from 0.1 to 2, such as 0.875, not {self.crop_share}.")
+            raise ValueError(
+                f"crop_share, which is timm's crop_pct, must be from 0.1 to 2, such as 0.875, not {self.crop_share}."
+            )
 
     @classmethod
     def of(cls, size: "int | Preprocessing") -> "Preprocessing":
@@ -71,7 +77,7 @@ class Preprocessing:
 
     def __str__(self) -> str:
         colour = "RGB" if self.channels == 3 else "grey"
-        steps = f"resize {self.resize}, {self.interpolation}, crop share {self.crop_share:.3g}"
+        steps = f"resize {self.resize}, {self.interpolation}, crop_pct {self.crop_share:.3g}"
         return f"{self.height} x {self.width} {colour} ({'resized by its own processor' if self.processor else steps})"
 
     def __call__(self, image: Image.Image) -> np.ndarray:
@@ -119,3 +125,49 @@ def crop_share(crop: int, resized: int) -> float:
     """The share for a pipeline that states both sides. `crop / resized` alone can round to a side one pixel short."""
     share = crop / resized
     return share if math.floor(crop / share) == resized else math.nextafter(share, 0)
+
+
+class Processor:
+    """A transformers image processor as a resize of bytes, followed by a mean and a standard deviation.
+
+    Processors scale, normalise and order the channels in many ways. Plain colours show what it all comes to.
+    """
+
+    def __init__(self, processor: Any, channels: int) -> None:
+        self.processor, self.channels = processor, channels
+        plain = [self._values(Image.new("RGB", PROBE_SIZE, colour)) for colour in ("black", "white", "red")]
+        height, width, _ = plain[0].shape
+        black, white, red = (values[height // 2, width // 2] for values in plain)
+        self.mean, self.std = -black / (white - black), 1 / (white - black)
+        self.bgr = channels == 3 and bool(red[0] == black[0])
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        """H x W x C uint8, RGB or grey: what the processor normalises."""
+        pixels = rounded_to_bytes(self._values(image) * self.std + self.mean)
+        return pixels[..., ::-1] if self.bgr else pixels
+
+    def settings(self) -> str:
+        """JSON, from which `stored_processor` makes it again."""
+        return json.dumps(json.loads(self.processor.to_json_string()), sort_keys=True)
+
+    def _values(self, image: Image.Image) -> np.ndarray:
+        output = self.processor(image.convert("RGB" if self.channels == 3 else "L"), return_tensors="pt")
+        values = output.get("pixel_values")
+        if values is None or values.ndim != 4:
+            raise ValueError(
+                f"{type(self.processor).__name__} turns a picture into patches or tokens, and mixttt adapts only "
+                "models that take whole pictures of one size."
+            )
+        return values[0].permute(1, 2, 0).double().numpy()
+
+
+@cache
+def stored_processor(settings: str, channels: int) -> Processor:
+    """Only one of the library's own classes, so that a checkpoint can point at no code."""
+    import transformers  # An extra, and slow to import.
+
+    values = json.loads(settings)
+    kind = getattr(transformers, str(values.get("image_processor_type")), None)
+    if not (isinstance(kind, type) and issubclass(kind, transformers.BaseImageProcessor)):
+        raise ValueError(f"transformers has no image processor named {values.get('image_processor_type')!r}.")
+    return Processor(kind.from_dict(values), channels)

@@ -8,26 +8,25 @@ from pathlib import Path
 
 import numpy as np
 
-from mixttt_pl.data.builtin.cifar import cifar, cifar10_1
-from mixttt_pl.data.builtin.cifar_c import FOLDERS, cifar_c
+from mixttt_pl.data.builtin.cifar import FOLDERS, cifar, cifar10_1, cifar_c
 from mixttt_pl.data.builtin.digits import SIZE as DIGIT_SIZE
 from mixttt_pl.data.builtin.digits import digits
 from mixttt_pl.data.classes import ClassNames, match_classes, some
 from mixttt_pl.data.corruptions.apply import Corrupted
-from mixttt_pl.data.corruptions.generated import is_generated
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST, checked
-from mixttt_pl.data.images import UNLABELLED, Images
-from mixttt_pl.data.labels.mask_names import masks_among
+from mixttt_pl.data.images import UNLABELLED, Images, Relabelled
+from mixttt_pl.data.labels.masks import masks_among
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.order import Found, Shift, schedule
 from mixttt_pl.data.pictures.folder import FolderImages
-from mixttt_pl.data.pictures.folder_c import check_whole, whole_count
+from mixttt_pl.data.pictures.generated import check_whole, is_generated, whole_count
 from mixttt_pl.data.pictures.layout import corruptions_in, domains_in, training_splits
 from mixttt_pl.data.pictures.listing import JPEG_2000, canonical, suffix
 from mixttt_pl.data.preprocessing import Preprocessing
-from mixttt_pl.data.visits import Found, Shift, schedule
 
 # Each built-in data set's class count and image size.
 BUILT_IN = {"cifar10": (10, 32), "cifar10.1": (10, 32), "cifar100": (100, 32), "digits": (10, DIGIT_SIZE)}
+
 log = logging.getLogger(__name__)
 
 
@@ -131,9 +130,8 @@ def _folder_shifts(
         domains = [with_labels(images.below(name)) for name in names]
     else:
         domains = list(map(with_labels(images).below, names))
-    return domain_shifts(
-        {name: part.in_file_order(legacy) for name, part in zip(names, domains, strict=True)}, options, seed
-    )
+    by_name = {name: part.in_file_order(legacy) for name, part in zip(names, domains, strict=True)}
+    return domain_shifts(by_name, options, seed)
 
 
 def _listed(folder: Path, options: ShiftOptions, size: int | Preprocessing) -> FolderImages:
@@ -153,3 +151,31 @@ def _labelled_by_folders(images: FolderImages, classes: list[str], labelled: boo
     else:
         images.labels = np.full(len(images), UNLABELLED)
     return images
+
+
+def restrict(
+    shifts: list[Shift], classes: list[str], subset: bool | list[str | int]
+) -> tuple[list[Shift], list[int] | None]:
+    """For test sets with only some of the model's classes, as ImageNet-R and ImageNet-A are.
+
+    Gives the shifts with labels that index the classes kept, and those classes' numbers in the model: None for all.
+
+    Args:
+        subset: The classes to keep, or True for those of which any shift has an image, whatever the limit.
+    """
+    if subset is False:
+        return shifts, None
+    present = set(np.unique(np.concatenate([shift.images.labels for shift in shifts])).tolist()) - {UNLABELLED}
+    names = [] if subset is True else list(map(str, subset))
+    kept = sorted(set(match_classes(names, classes, "classes of --data.class_subset")) or present)
+    if len(kept) < 2:
+        raise ValueError(
+            f"--data.class_subset needs at least two classes, and has {len(kept)}. Where the images' labels do not "
+            "give them, list them: --data.class_subset '[cat,dog]'."
+        )
+    if outside := sorted(present - set(kept)):
+        raise ValueError(f"--data.class_subset leaves out {some([classes[n] for n in outside])}, which have images.")
+    numbers = np.full(len(classes) + 1, UNLABELLED)  # The last entry is the one that UNLABELLED indexes.
+    numbers[kept] = range(len(kept))
+    names = [classes[number] for number in kept]
+    return [replace(s, images=Relabelled(s.images, numbers[s.images.labels], names)) for s in shifts], kept

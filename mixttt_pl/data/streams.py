@@ -12,8 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from mixttt_pl.common.tensors import as_floats
 from mixttt_pl.data.images import UnreadableImageError
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.data.order import arrival_order
-from mixttt_pl.data.visits import Shift
+from mixttt_pl.data.order import Shift, arrival_order
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,8 @@ class ShiftData(LightningDataModule):
         positions = np.flatnonzero(self.stream_of(np.arange(len(self.done))) == stream)
         keys = [self.shifts[self.shift_of[place]].images.content_key(int(self.index_of[place])) for place in positions]
         chosen = positions[sorted(range(len(keys)), key=keys.__getitem__)[:count]]
-        spans = [
-            Span(stream, start, min(start + batch_size, len(chosen))) for start in range(0, len(chosen), batch_size)
-        ]
+        starts = range(0, len(chosen), batch_size)
+        spans = [Span(stream, start, min(start + batch_size, len(chosen))) for start in starts]
         batches = _Batches(self.shifts, self.shift_of[chosen], self.index_of[chosen], spans)
         for batch in DataLoader(batches, batch_size=None, num_workers=self.options.num_workers):
             if batch["positions"]:

@@ -9,13 +9,12 @@ import numpy as np
 
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import Truth
-from mixttt_pl.data.labels.mask_names import likely_masks, mask_files, match_masks
-from mixttt_pl.data.labels.masks import MaskReader, Masks
+from mixttt_pl.data.labels.masks import MaskReader, Masks, likely_masks, mask_files, match_masks
 from mixttt_pl.data.labels.multi import LabelSets, read_label_sets
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.order import Shift
 from mixttt_pl.data.pictures.listing import list_files
 from mixttt_pl.data.training_images import source_folder
-from mixttt_pl.data.visits import Shift
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +61,8 @@ def _warn_of_masks_among_pictures(shifts: list[Shift], options: ShiftOptions) ->
         listed["images"] = _relative_paths(shifts[0], Path(options.images).expanduser())
     for flag, files in listed.items():
         if masks := likely_masks(files):
-            log.warning(
-                "%d files in --data.%s are named like masks, and are taken for pictures: %s. Give a folder that holds "
-                "only pictures.",
-                *(len(masks), flag, some(masks)),
-            )
+            message = "%d files in --data.%s are named like masks, and are taken for pictures: %s. Give a folder that "
+            log.warning(message + "holds only pictures.", len(masks), flag, some(masks))
 
 
 def _masks(shifts: list[Shift], options: ShiftOptions, classes: list[str]) -> list[Truth]:

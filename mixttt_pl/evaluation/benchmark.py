@@ -15,12 +15,12 @@ import yaml
 
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST
 from mixttt_pl.evaluation.evaluate import Evaluation, evaluate
+from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.evaluation.request import ClassPath, Request, parse_request
-from mixttt_pl.evaluation.results import RESULTS
+from mixttt_pl.storage.claims import RESULTS
 from mixttt_pl.storage.files import write_text
 from mixttt_pl.storage.presets import find_config, merged, read_yaml
-from mixttt_pl.training.signals import raising_on_sigterm
-from mixttt_pl.training.trainer import refuse_torchrun
+from mixttt_pl.training.trainer import raising_on_sigterm, refuse_torchrun
 
 Config = dict[str, Any]
 SECTIONS = ("ckpt_path", "model", "module", "datamodule", "data", "trainer", "health")
@@ -210,7 +210,7 @@ def _shift_names(request: Request) -> list[str]:
     if request.data.shift_names:
         names = request.data.shift_names
     elif request.data.images or request.datamodule:
-        found = request.read_inputs("test").shifts(0)
+        found = Inputs(request, "test").shifts(0)
         names = list(dict.fromkeys(shift.name for shift in found if shift.name not in (*ALL, CLEAN))) or list(TEST)
     else:
         names = list(TEST)

@@ -1,7 +1,7 @@
 """Test-time adaptation in anyone's Trainer."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NoReturn
@@ -23,21 +23,24 @@ from mixttt_pl.data.loaders.batches import (
     first_images,
     fixed_draws,
     is_indexed,
+    labelled_source,
+    named_loaders,
+    shuffled_rows,
     split_batch,
+    targets_of,
 )
-from mixttt_pl.data.loaders.gathering import labelled_source
 from mixttt_pl.data.order import comes_by_class
-from mixttt_pl.evaluation.feeding import shuffled_rows, takes_bytes, targets_of
+from mixttt_pl.evaluation.results import adapts
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed, read_method
-from mixttt_pl.models.batch_hooks import with_batch_hooks
+from mixttt_pl.models.batch_hooks import takes_bytes, with_batch_hooks
 from mixttt_pl.models.network import Network, Normalise
 from mixttt_pl.models.precision import check_precision
 from mixttt_pl.source.check.sample import draw, draw_as_given
 from mixttt_pl.source.given import check_against, given_images
 from mixttt_pl.storage.journal import Piece, joined
-from mixttt_pl.tasks.choice import task_named
+from mixttt_pl.tasks.outputs import task_named
 from mixttt_pl.tasks.task import Case
 
 # Stands in for an unknown normalisation. Shrinking by a power of two is exact, and brings any image near enough to 0.
@@ -166,16 +169,8 @@ class AdaptiveClassifier(LightningModule):
 
     @property
     def _order_matters(self) -> bool:
-        protocol = self.method.protocol
-        by_class = task_named(self._task or "classification").one_label
-        return (
-            by_class and not (self._keeps_order or protocol.unit in ("image", "set", "sample")) and not self._is_plain
-        )
-
-    @property
-    def _is_plain(self) -> bool:
-        method = self.method
-        return method.objective is None and not method.stages and method.statistics == "source"
+        in_turn = self.method.protocol.unit in ("batch", "stream") and adapts(vars(self.method))
+        return in_turn and task_named(self._task or "classification").one_label and not self._keeps_order
 
     def _tally(self, loader: int, logits: Tensor, unadapted: Tensor, labels: Tensor) -> None:
         task, everyone = self.adapter.task, torch.ones(len(labels), dtype=torch.bool)
@@ -229,7 +224,7 @@ class AdaptiveClassifier(LightningModule):
         pixels = images * std + mean
         if not are_pixels(pixels):
             raise ValueError(
-                f"With the mean {self._normalisation[0]} and the deviation {self._normalisation[1]} undone, the "
+                f"With the mean {self._normalisation[0]} and the std {self._normalisation[1]} undone, the "
                 "loader's images are not in [0, 1]. Pass those that it uses as mean= and std=."
             )
         return pixels
@@ -244,7 +239,7 @@ class AdaptiveClassifier(LightningModule):
         if self.method.parts.touches_pixels or self._normalises_itself:
             raise ValueError(
                 "This method or model works on pixels in [0, 1], and the loader's images are normalised in a way that "
-                "cannot be found. Pass its mean and deviation: AdaptiveClassifier(..., mean=[...], std=[...])."
+                "cannot be found. Pass its mean and std: AdaptiveClassifier(..., mean=[...], std=[...])."
             )
         return SHRINKING
 
@@ -266,14 +261,8 @@ class AdaptiveClassifier(LightningModule):
         if self._normalisation is SHRINKING:
             self._check_as_given(inner)
             return _WithoutPixels(model, self.method, summary=self._summary, seed=self.seed, task=self._task)
-        return Loop(
-            model,
-            self.method,
-            source=self._source_pixels(model),
-            summary=self._summary,
-            seed=self.seed,
-            task=self._task,
-        )
+        source = self._source_pixels(model)
+        return Loop(model, self.method, source=source, summary=self._summary, seed=self.seed, task=self._task)
 
     def _source_pixels(self, model: nn.Module) -> Any:
         """The source images with their normalisation undone: their own, or else the loader's."""
@@ -297,21 +286,15 @@ class AdaptiveClassifier(LightningModule):
 
     def _check_as_given(self, model: nn.Module) -> None:
         """Where the normalisation is unknown, source images can be checked only if they have it too."""
-        if (
-            self._check
-            and isinstance(self._source, Tensor | Dataset | DataLoader)
-            and is_indexed(loader := _as_loader(self._source))
-        ):
+        source = self._source if self._check else None
+        if isinstance(source, Tensor | Dataset | DataLoader) and is_indexed(loader := _as_loader(source)):
             sample = draw_as_given(loader)
             if sample.images.is_floating_point() and not are_pixels(sample.images):
                 check_against(model, sample, not self.trainer.predicting, self._task)
 
     def _loaders(self) -> list[Any]:
         stage = "test" if self.trainer.testing else "predict" if self.trainer.predicting else "val"
-        loaders = getattr(self.trainer, f"{stage}_dataloaders")
-        if isinstance(loaders, Mapping):
-            return list(loaders.values())
-        return list(loaders) if isinstance(loaders, list | tuple) else [loaders]
+        return list(named_loaders(getattr(self.trainer, f"{stage}_dataloaders")).values())
 
 
 def _as_loader(source: Any) -> DataLoader:

@@ -11,8 +11,8 @@ from sklearn.metrics import silhouette_score
 from torch.utils.tensorboard import SummaryWriter
 
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.evaluation.results import DIAGNOSTICS
-from mixttt_pl.loop.trace import kept_steps
+from mixttt_pl.loop.state import kept_steps
+from mixttt_pl.storage.claims import DIAGNOSTICS
 from mixttt_pl.storage.files import check_version
 from mixttt_pl.storage.migrations import FORMAT_VERSION
 
@@ -89,17 +89,14 @@ def curve_figure(methods: dict[str, Diagnostics]) -> Figure:
 def embedding_figure(methods: dict[str, Diagnostics]) -> Figure:
     """The paper's Figure 1: a row for each method, a column for each kept step, coloured by true class."""
     figure = Figure((11, 3.6 * len(methods)), layout="constrained")
-    for panels, (name, diagnostics) in zip(
-        figure.subplots(len(methods), 3, squeeze=False), methods.items(), strict=True
-    ):
+    grid = figure.subplots(len(methods), 3, squeeze=False)
+    for panels, (name, diagnostics) in zip(grid, methods.items(), strict=True):
         rows = diagnostics.sample
         for panel in panels:
             panel.set_axis_off()
         for place, step in enumerate(diagnostics.steps if len(rows) > 3 else []):
-            features = diagnostics.features[rows, place]
-            points = TSNE(perplexity=min(30, (len(rows) - 1) / 3), init="random", random_state=0).fit_transform(
-                features
-            )
+            tsne = TSNE(perplexity=min(30, (len(rows) - 1) / 3), init="random", random_state=0)
+            points = tsne.fit_transform(diagnostics.features[rows, place])
             panels[place].scatter(*points.T, c=diagnostics.label[rows] % 10, cmap="tab10", vmin=0, vmax=9, s=6)
             separation = diagnostics.separation(place)
             score = "" if separation is None else f"\nsilhouette {separation:.3f}"

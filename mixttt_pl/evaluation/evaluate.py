@@ -13,46 +13,26 @@ from torch import nn
 
 from mixttt_pl.common.checks import check_memory
 from mixttt_pl.common.text import csv_text
-from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.evaluation import board
-from mixttt_pl.evaluation.cases import Cases
+from mixttt_pl.evaluation.board import ImageProgress, LiveBoard, log_run
 from mixttt_pl.evaluation.ending import conclude, source_for_health
-from mixttt_pl.evaluation.environment import environment
-from mixttt_pl.evaluation.inputs import contents
+from mixttt_pl.evaluation.inputs import Inputs, contents
 from mixttt_pl.evaluation.keeper import JournalKeeper
-from mixttt_pl.evaluation.live import ImageProgress, LiveBoard
-from mixttt_pl.evaluation.module import AdaptedModule, finished_positions
+from mixttt_pl.evaluation.module import AdaptedModule
 from mixttt_pl.evaluation.request import Command, Request
-from mixttt_pl.evaluation.results import (
-    ADAPTED,
-    DIAGNOSTICS,
-    PREDICTIONS,
-    RESULTS,
-    TALLIES,
-    Results,
-    Setup,
-    Weights,
-    adapts,
-    read_predictions,
-    read_results,
-)
+from mixttt_pl.evaluation.results import Results, Setup, Weights, adapts, environment, read_predictions, read_results
 from mixttt_pl.evaluation.review import write_review
-from mixttt_pl.evaluation.scoring import Scoring, mean_of
+from mixttt_pl.evaluation.scoring import Cases, Scoring, mean_of
 from mixttt_pl.loop.loop import Loop
-from mixttt_pl.loop.schedule import STUDIED_AT_ONCE
-from mixttt_pl.loop.selection import adapted_names
+from mixttt_pl.loop.optimiser import adapted_names
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.static import stored_records
 from mixttt_pl.source.summarise import summary_for
-from mixttt_pl.storage.claims import claim, read_claim, write_claim
+from mixttt_pl.storage.claims import ADAPTED, DIAGNOSTICS, PREDICTIONS, RESULTS, TALLIES, claim, read_claim, write_claim
 from mixttt_pl.storage.files import write_json, write_text
 from mixttt_pl.storage.identity import array_digest, digest, file_digest
-from mixttt_pl.storage.journal import FOLDER, discard
+from mixttt_pl.storage.journal import FOLDER, discard, finished_positions
 from mixttt_pl.training.trainer import make_trainer
-
-USUAL_BATCH_SIZES = (64, ShiftOptions.batch_size, 200)
-"""The default and those of the presets, which are meant for classifiers. Any other is taken as given."""
 
 
 def evaluate(
@@ -78,23 +58,24 @@ class Evaluation:
         self._claim = read_claim(out)
         request = self._claim.applied_to(request)
         seed = seed_everything(request.seed_everything, workers=True, verbose=False)
-        self.inputs = request.read_inputs(command)
+        self.inputs = Inputs(request, command)
         method = request.method.for_model(self.inputs.network)
         self.request, self.out, self.command = (request := replace(request, method=method)), out, command
         method.parts.check_suits(self.inputs.task)  # These refusals come before the data is read.
-        adapted_names(self.inputs.network, method.parts)
+        adapted_names(self.inputs.network, method.objective, method.parts.optimiser)
         self.source = self.partners = self.inputs.source_for(method, seed)
         if request.health and self.partners is None and not method.wants_source:
             self.source = source_for_health(self.inputs, method, seed)
         self.summary = summary_for(self.inputs.network, self.inputs.options.summary, self.source is not None)
-        shifts, protocol = self.inputs.shifts(seed, labelled=command != "predict"), method.protocol
+        shifts, protocol = self.inputs.shifts(seed), method.protocol
         whole_streams = protocol.whole_set or protocol.carries_state
-        self.data = ShiftData(
-            shifts, self._with_batch_size(self.inputs.options), seed, protocol.whole_set, whole_streams
-        )
+        options = replace(self.inputs.options, batch_size=self.inputs.batch_size(self.inputs.options.batch_size))
+        self.data = ShiftData(shifts, options, seed, protocol.whole_set, whole_streams)
         if method.statistics == "batch" and protocol.unit != "image":  # A small batch rests on those before it.
             self.data.whole_streams |= any(span.stop - span.start < method.small_call for span in self.data.spans)
         self.cases = Cases(self.data, self.inputs.task)
+        self._one_stream = not self.data.spans[-1].stream
+        self._saves_state = request.save_adapted is not False and protocol.unit != "image" and adapts(vars(method))
         self._check()
         self.keeper = JournalKeeper(out)
         callbacks: list[Callback] = [self.keeper, LiveBoard(request.save_pictures)]
@@ -130,11 +111,6 @@ class Evaluation:
             write_review(out, results)
             return results
 
-    def _with_batch_size(self, options: ShiftOptions) -> ShiftOptions:
-        if options.batch_size not in USUAL_BATCH_SIZES:
-            return options
-        return replace(options, batch_size=self.inputs.batch_size(options.batch_size))
-
     @property
     def _batch_note(self) -> str | None:
         size, asked = self.data.options.batch_size, self.inputs.options.batch_size
@@ -153,25 +129,11 @@ class Evaluation:
         cure = "Lower --data.batch_size, or --data.limit for an offline method, or raise --method.memory_limit."
         # Each value is held as a byte, as a float, and as the Loop's own float.
         check_memory(9 * largest * values, method.memory_limit * 2**30, f"{largest} images", cure)
-        if (request.continue_from and not method.protocol.carries_state) or (
-            request.save_adapted and not self._stateful
-        ):
+        cannot_continue = request.continue_from and not method.protocol.carries_state
+        if cannot_continue or (request.save_adapted and not self._saves_state):
             raise ValueError("--save_adapted and --continue_from are for methods that never reset, such as tent.")
         if request.save_adapted and not self._one_stream:
             raise ValueError("--save_adapted needs one stream: give one shift, or --data.stream continual.")
-
-    @property
-    def _stateful(self) -> bool:
-        method = self.request.method
-        return method.protocol.unit != "image" and adapts(method.describe())
-
-    @property
-    def _saves_state(self) -> bool:
-        return self.request.save_adapted is not False and self._stateful
-
-    @property
-    def _one_stream(self) -> bool:
-        return not self.data.spans[-1].stream
 
     @property
     def _is_limited(self) -> bool:
@@ -218,9 +180,8 @@ class Evaluation:
 
     def _claimed(self) -> AbstractContextManager[None]:
         labels = {f"{s.name} {s.severity}": dict(enumerate(s.images.labels.tolist())) for s in self.data.shifts}
-        return claim(
-            self.out, self.identity, labels=labels, classes=dict(enumerate(map(csv_text, self.inputs.classes)))
-        )
+        classes = dict(enumerate(map(csv_text, self.inputs.classes)))
+        return claim(self.out, self.identity, labels=labels, classes=classes)
 
     def _is_finished(self) -> bool:
         """Whether all the run's files are there. A deleted one is made again, by running again."""
@@ -241,22 +202,14 @@ class Evaluation:
 
     def _adapt(self) -> None:
         self.keeper.digest = digest(self.identity)
-        seed, pictures = self.request.seed_everything, self.request.save_pictures
-        at_once = self.inputs.batch_size(STUDIED_AT_ONCE)
-        self.module = AdaptedModule(self.inputs.network, self.cases, self._make_adapter, seed, pictures, at_once)
+        self.module = AdaptedModule(self.request, self.inputs, self.cases, self._make_adapter)
         quietly = {"return_predictions": False} if self.command == "predict" else {"verbose": False}
         getattr(self.trainer, self.command)(self.module, datamodule=self.data, **quietly)
 
     def _make_adapter(self, network: nn.Module) -> Loop:
-        request = self.request
-        self.adapter = Loop(
-            network,
-            request.method,
-            source=self.source.images if self.source else None,
-            summary=self.summary,
-            seed=request.seed_everything,
-            precision=self.trainer.precision,
-        )
+        request, images = self.request, self.source.images if self.source else None
+        method, seed, precision = request.method, request.seed_everything, self.trainer.precision
+        self.adapter = Loop(network, method, source=images, summary=self.summary, seed=seed, precision=precision)
         self.adapter.diagnose = request.diagnose
         if request.continue_from:
             self.adapter.restore(Path(request.continue_from).expanduser())
@@ -293,5 +246,5 @@ class Evaluation:
         )
         write_json(out / RESULTS, results.plain())  # It comes last, and so marks a finished run.
         for logger in self.trainer.loggers:
-            board.log_run(logger, out, results, outcome["steps"], self.data.shift_of)
+            log_run(logger, out, results, outcome["steps"], self.data.shift_of)
             logger.finalize("success")

@@ -2,39 +2,40 @@
 
 import hashlib
 import logging
+import math
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lightning import LightningDataModule
 from torch import Tensor
 
+from mixttt_pl.common.draws import choose
 from mixttt_pl.data.images import Images, Selection, UnreadableImageError
 from mixttt_pl.data.loaders.datamodule import ModuleData
-from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.options import DataOptions, ShiftOptions
+from mixttt_pl.data.order import Shift
 from mixttt_pl.data.preprocessing import Preprocessing
-from mixttt_pl.data.shifts import match_labels, shifts_of, shifts_to_test, with_dataset
-from mixttt_pl.data.subset import restrict
+from mixttt_pl.data.shifts import match_labels, restrict, shifts_of, shifts_to_test, with_dataset
 from mixttt_pl.data.training_images import source_classes, source_folder, source_images, split_source
 from mixttt_pl.data.truth import check_options, with_truth
-from mixttt_pl.data.visits import Shift
-from mixttt_pl.evaluation.cases import labels_digest
+from mixttt_pl.evaluation.request import Command, Request
 from mixttt_pl.evaluation.results import Contents, SourceImages
 from mixttt_pl.methods.method import Method
 from mixttt_pl.models.load import is_pretrained, open_model
 from mixttt_pl.models.options import UNSET, ModelOptions
 from mixttt_pl.models.user_code import Spec, UserClass
-from mixttt_pl.source.check.advice import Advice
-from mixttt_pl.source.check.check import Subject, check_model
+from mixttt_pl.source.check.check import Advice, Subject, check_model
 from mixttt_pl.source.check.sample import IMAGES, Sample, draw, restricted
-from mixttt_pl.source.partners import chosen_partners, read_partners
+from mixttt_pl.source.pool import check_pool_size
 from mixttt_pl.source.summarise import read_summary
 from mixttt_pl.source.summary import Summary
 from mixttt_pl.storage.identity import array_digest, code_digests, digest
 from mixttt_pl.storage.presets import shipped_checkpoints
-from mixttt_pl.tasks.choice import task_named
+from mixttt_pl.tasks.outputs import task_named
 from mixttt_pl.tasks.task import Task
 
 UNNAMED = "Your weights have no class names: give the training folder as --data.source, or list --model.classes."
@@ -42,8 +43,7 @@ OVERRIDE = "--check false"
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """uint8 training images, in memory or read as they are needed, and what results.json says of them."""
 
     images: Tensor | Images
@@ -51,84 +51,64 @@ class Source:
 
 
 class Inputs:
-    """Opens a model, and finds images that suit it.
+    """Opens a request's model, and finds images that suit it.
 
-    Args:
-        held_out: Make the shifts from the training images that `fit` left out, or from others' unseen images.
-        module: The class for a user's weights.
-        datamodule: The class of a LightningDataModule, which then gives the images.
-        labelled: False for `predict`.
-        check: Whether `check` does anything, and `held_out` insists on images that the model was not trained on.
+    For `validate`, the shifts are made from the training images that `fit` left out, or from others' unseen images.
     """
 
-    def __init__(
-        self,
-        checkpoint: str | None,
-        options: ShiftOptions,
-        held_out: bool,
-        model: ModelOptions = UNSET,
-        module: Spec | None = None,
-        datamodule: Spec | None = None,
-        labelled: bool = True,
-        check: bool = True,
-    ) -> None:
+    def __init__(self, request: Request, command: Command) -> None:
+        checkpoint, options, model = request.ckpt_path, request.data, request.model
         if not checkpoint:
             raise ValueError(
                 f"A checkpoint is needed: give --ckpt_path a file, a shipped one ({', '.join(shipped_checkpoints())}) "
                 "or a pretrained timm/NAME, torchvision/NAME or hf/NAME."
             )
-        self.held_out, self._data, fed = held_out, None, UNSET
-        self._checks = check
-        if datamodule is not None:
-            stage = "validate" if held_out else "test" if labelled else "predict"
-            self._data, fed = _read_datamodule(datamodule, options, stage, model)
+        self._held_out, self._labelled, self._checks = command == "validate", command != "predict", request.check
+        self._data, fed = None, UNSET
+        if request.datamodule is not None:
+            self._data, fed = _read_datamodule(request.datamodule, options, command, model)
             options, model = self._data.options, replace(model, mean=None, std=None)
         self.summary = read_summary(options.summary) if options.summary else None
         names = (self.summary and self.summary.classes) or (self._data and self._data.classes) or []
-        self._model = open_model(checkpoint, model, module, lambda: source_classes(options) or names, fed)
-        self.network, self.record, self.options = self._model.network, self._model.record, options
-        self.all_classes, self._resizing = self._model.classes, self._model.architecture.preprocessing
-        self.task = task_named(self._model.architecture.task)
+        self.model = open_model(checkpoint, model, request.module, lambda: source_classes(options) or names, fed)
+        self.network, self.record, self.options = self.model.network, self.model.record, options
+        self.all_classes, self._resizing = self.model.classes, self.model.architecture.preprocessing
+        self.task = task_named(self.model.architecture.task)
         self._check_task()
         self._recorded = bool(self.record) or (is_pretrained(checkpoint) and model.mean is model.std is None)
-        if held_out and self._data is None:
+        if self._held_out and self._data is None:
             self._check_unseen(checkpoint)
         if self._data is not None:
             self._check_loader(self._data, checkpoint)
-        elif options.dataset or not (options.images or (held_out and options.source)):
+        elif options.dataset or not (options.images or (self._held_out and options.source)):
             self.options = with_dataset(options, self.all_classes, self._resizing)
-        self._found: dict[tuple[int, bool], list[Shift]] = {}
+        self._found: dict[int, list[Shift]] = {}
         if options.class_subset:
-            _, kept = restrict(self._find_shifts(0, labelled), self.all_classes, options.class_subset)
-            self._model.restrict(kept or [])
+            _, kept = restrict(self._find_shifts(0), self.all_classes, options.class_subset)
+            self.model.restrict(kept or [])
 
     @property
     def classes(self) -> list[str]:
         """Those of the logits: `all_classes`, or a subset of them."""
-        return self._model.classes
+        return self.model.classes
 
     @property
     def preprocessing(self) -> dict[str, Any]:
         """How a picture becomes the backbone's input, in plain values."""
-        architecture = self._model.architecture
+        architecture = self.model.architecture
         return self._resizing.describe() | {"mean": architecture.mean, "std": architecture.std}
 
-    @property
-    def model_digest(self) -> str:
-        return self._model.digest()
-
-    def batch_size(self, usual: int) -> int:
-        """In place of one that is usual for classifiers."""
-        return self.task.batch_size(usual, self._resizing.height * self._resizing.width)
+    def batch_size(self, most: int) -> int:
+        return self.task.batch_size(most, self._resizing.height * self._resizing.width)
 
     def describe(self) -> str:
         """The model and its preprocessing, for people."""
-        architecture, origin = self._model.architecture, self._model.names_from
+        architecture, origin = self.model.architecture, self.model.names_from
         mean, std = (
             ", ".join(f"{value:.4g}" for value in values or []) for values in (architecture.mean, architecture.std)
         )
         names = f"named by {origin}" if origin else "numbered"
-        model = f"{self._model.name}: {len(self.classes)} classes, {names}"
+        model = f"{self.model.name}: {len(self.classes)} classes, {names}"
         return f"{model}. Input: {self._resizing}, mean [{mean}], std [{std}]."
 
     def check(self, device: torch.device) -> str | None:
@@ -157,33 +137,30 @@ class Inputs:
         return None
 
     def source_images(self, count: int, seed: int, held: bool = False) -> Source:
-        if self._data is not None and self.options.source is None:
-            images, problems = self._data.partners(count, seed)
-        elif held:
-            images, problems = read_partners(self.options, self._resizing, self.record, count, seed)
-        else:
-            return _read_as_needed(chosen_partners(self.options, self._resizing, self.record, count, seed))
-        return Source(images, SourceImages(len(images), array_digest(images.numpy()), problems))
+        if self._data is None or self.options.source is not None:
+            return read_partners(self.options, self._resizing, self.record, count, seed, held)
+        images = self._data.partners(count, seed)
+        return Source(images, SourceImages(len(images), array_digest(images.numpy()), []))
 
-    def shifts(self, seed: int, labelled: bool = True) -> list[Shift]:
+    def shifts(self, seed: int) -> list[Shift]:
         """Their labels index `classes`."""
-        return restrict(self._find_shifts(seed, labelled), self.all_classes, self.options.class_subset)[0]
+        return restrict(self._find_shifts(seed), self.all_classes, self.options.class_subset)[0]
 
-    def _find_shifts(self, seed: int, labelled: bool) -> list[Shift]:
-        if (seed, labelled) not in self._found:
+    def _find_shifts(self, seed: int) -> list[Shift]:
+        if seed not in self._found:
             try:
-                self._found[seed, labelled] = self._read_shifts(seed, labelled)
+                self._found[seed] = self._read_shifts(seed)
             except ValueError as error:
-                if self._model.names_from is None and "no class named" in str(error):
+                if self.model.names_from is None and "no class named" in str(error):
                     raise ValueError(f"{error} {UNNAMED}") from error
                 raise
-        return self._found[seed, labelled]
+        return self._found[seed]
 
-    def _read_shifts(self, seed: int, labelled: bool) -> list[Shift]:
+    def _read_shifts(self, seed: int) -> list[Shift]:
         if self._data is not None:
-            return self._data.shifts(self.all_classes, seed, labelled)
-        if not self.held_out or self.options.images:
-            return labelled_shifts(self.options, self.all_classes, self._resizing, seed, self.task, labelled)
+            return self._data.shifts(self.all_classes, seed, self._labelled)
+        if not self._held_out or self.options.images:
+            return labelled_shifts(self.options, self.all_classes, self._resizing, seed, self.task, self._labelled)
         _, images = split_source(self.options, self._resizing, True, self.record, to_score=True)
         if not len(images):
             raise ValueError("No training images are held out: set --data.holdout, for `fit` too.")
@@ -230,11 +207,8 @@ class Inputs:
             if images:
                 raise ValueError("This command works on held-out training images: give their folder as --data.source.")
         elif self._checks and not is_pretrained(checkpoint):
-            overlap = (
-                images
-                and source
-                and (source.is_relative_to(images) or images.is_relative_to(source_folder(self.options).resolve()))
-            )
+            overlap = images and source and source.is_relative_to(images)
+            overlap = overlap or (images and source and images.is_relative_to(source_folder(self.options).resolve()))
             if not images or overlap:
                 raise ValueError(
                     f"{checkpoint} does not record which images it was trained on, so this would score its training "
@@ -275,19 +249,31 @@ def _read_datamodule(
     return data, ModelOptions(image_size=size, mean=data.mean, std=data.std, channels=1 if channels == 1 else 3)
 
 
-def _read_as_needed(images: Images) -> Source:
-    """One pass finds the readable images, and the digest that they would have as one tensor."""
-    sha256, rows, problems = hashlib.sha256(), [], []
-    for row in range(len(images)):
+def read_partners(
+    options: DataOptions, size: int | Preprocessing, record: Mapping[str, Any], count: int, seed: int, held: bool = True
+) -> Source:
+    """Up to `count` training images, none of them held out. One pass finds the readable ones and their digest."""
+    if options.source is None and options.dataset is None:
+        raise ValueError("This method needs source images: give a folder of training images with --data.source.")
+    training, _ = split_source(options, size, False, record)
+    chosen, shape = Selection(training, choose(len(training), count, seed)), Preprocessing.of(size).shape
+    check_pool_size(room := len(chosen) if held else 0, math.prod(shape))
+    pixels, sha256, rows, problems = torch.empty(room, *shape, dtype=torch.uint8), hashlib.sha256(), list[int](), []
+    for row in range(len(chosen)):
         try:
-            sha256.update(images[row][0].numpy().data)
-            rows.append(row)
+            image, _ = chosen[row]
         except UnreadableImageError as error:
             log.warning("Skipping %s", error)
             problems.append(str(error))
+            continue
+        if held:
+            pixels[len(rows)] = image
+        sha256.update(image.numpy().data)
+        rows.append(row)
     if not rows:
         raise ValueError(f"No source image can be read: {problems[0]}")
-    return Source(Selection(images, rows), SourceImages(len(rows), sha256.hexdigest(), problems))
+    images = pixels[: len(rows)] if held else Selection(chosen, rows)
+    return Source(images, SourceImages(len(rows), sha256.hexdigest(), problems))
 
 
 # Where things are and how they are fetched, which changes no result.
@@ -303,11 +289,11 @@ def contents(
     further = [field for field in fields(ShiftOptions) if field.name not in LOCATIONS | RECORDED_APART]
     return Contents(
         classes=digest(inputs.classes),
-        labels=digest(list(map(labels_digest, shifts))),
+        labels=digest([shift.labels_digest() for shift in shifts]),
         selection=digest([[shift.name, shift.severity, array_digest(shift.indices)] for shift in shifts]),
         source_images=source.record.sha256 if source else None,
         summary=summary.digest() if summary and method.wants_source else None,
-        model=inputs.model_digest,
+        model=inputs.model.digest(),
         code=code_digests(method.parts.members),
         data_options={f.name: value for f in further if (value := getattr(options, f.name)) != f.default},
     )

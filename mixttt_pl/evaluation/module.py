@@ -11,10 +11,13 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from mixttt_pl.common.tensors import as_floats, precise
-from mixttt_pl.evaluation.cases import Cases
-from mixttt_pl.evaluation.references import References
+from mixttt_pl.evaluation.inputs import Inputs
+from mixttt_pl.evaluation.keeper import References
+from mixttt_pl.evaluation.request import Request
 from mixttt_pl.evaluation.review import compared_sample
+from mixttt_pl.evaluation.scoring import Cases
 from mixttt_pl.loop.loop import Loop
+from mixttt_pl.loop.schedule import STUDIED_AT_ONCE
 from mixttt_pl.storage.journal import Journal, Piece
 
 log = logging.getLogger(__name__)
@@ -31,32 +34,21 @@ class AdaptedModule(LightningModule):
 
     Args:
         make_loop: Gives the Loop for the network, once that is on its device.
-        seed: Of that sample.
-        save_pictures: Let the journal hold the test images in a state, and not their positions.
-        studied_at_once: The batch size for the sample of an offline method.
     """
 
     dtype: torch.dtype
     journal: Journal
     """Set before the run starts."""
 
-    def __init__(
-        self,
-        network: nn.Module,
-        cases: Cases,
-        make_loop: Callable[[nn.Module], Loop],
-        seed: int,
-        save_pictures: bool,
-        studied_at_once: int,
-    ) -> None:
+    def __init__(self, request: Request, inputs: Inputs, cases: Cases, make_loop: Callable[[nn.Module], Loop]) -> None:
         super().__init__()
-        self.network, self.cases, self.make_loop, self.seed = network, cases, make_loop, seed
-        self.data, self.task, self.studied_at_once = cases.data, cases.task, studied_at_once
+        self.network, self.cases, self.make_loop, self.seed = inputs.network, cases, make_loop, request.seed_everything
+        self.data, self.task, self.studied_at_once = cases.data, cases.task, inputs.batch_size(STUDIED_AT_ONCE)
         self.listeners: list[Callable[[Piece], None]] = []
         """Each is called with every piece, as soon as that is finished."""
         self._stream: int | None = None
         self._shape = torch.Size()
-        self._references = None if save_pictures else References(self.data)
+        self._references = None if request.save_pictures else References(self.data)
 
     def on_test_start(self) -> None:
         self.loop = self.make_loop(self.network)
@@ -201,8 +193,3 @@ def _wait_for(values: Tensor) -> None:
 def _rows_of(images: Tensor, rows: Tensor) -> Tensor:
     """Indexing would copy a whole batch."""
     return images if len(rows) == len(images) else images[rows]
-
-
-def finished_positions(piece: Piece) -> Tensor:
-    unreadable = torch.tensor(list(piece.get("unreadable", {})), dtype=torch.int64)
-    return torch.cat([piece["images"]["position"], unreadable]) if "images" in piece else unreadable

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from jsonargparse import ArgumentError, ArgumentParser
 
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed
 from mixttt_pl.models.options import ModelOptions
@@ -39,18 +38,6 @@ class Request:
     save_adapted: bool | None = None
     save_pictures: bool = False
     continue_from: str | None = None
-
-    def read_inputs(self, command: Command) -> Inputs:
-        return Inputs(
-            self.ckpt_path,
-            self.data,
-            held_out=command == "validate",
-            model=self.model,
-            module=self.module,
-            datamodule=self.datamodule,
-            labelled=command != "predict",
-            check=self.check,
-        )
 
 
 def is_stage(name: str) -> bool:

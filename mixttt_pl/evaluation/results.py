@@ -1,22 +1,25 @@
 """A finished run as typed records, and how its files are read. docs/runs.md describes each field."""
 
 import csv
+import platform
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
 
 import numpy as np
+import torch
 
 from mixttt_pl.common.text import csv_text
+from mixttt_pl.storage.claims import PREDICTIONS, RESULTS, TALLIES
 from mixttt_pl.storage.migrations import FORMAT_VERSION, read
-from mixttt_pl.tasks.choice import task_named
+from mixttt_pl.tasks.outputs import task_named
 from mixttt_pl.tasks.task import Task
 
-RESULTS, PREDICTIONS, DIAGNOSTICS = "results.json", "predictions.csv", "diagnostics.npz"
-ADAPTED, TALLIES = "adapted.ckpt", "tallies.npz"
+PACKAGES = ("mixttt-pl", "torch", "torchvision", "lightning", "torchmetrics", "numpy", "pillow", "timm")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,3 +213,12 @@ def _with_arrays(rows: np.ndarray, path: Path, names: tuple[str, ...]) -> np.nda
     for name, column in columns.items():
         wider[name] = column
     return wider
+
+
+def environment(device: torch.device, devices: int) -> dict[str, Any]:
+    cpu = f"CPU ({platform.machine()}, {torch.backends.cpu.get_cpu_capability()})"
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else cpu if device.type == "cpu" else device.type
+    return {
+        "versions": {"python": platform.python_version(), **{package: version(package) for package in PACKAGES}},
+        "hardware": {"device": name, "devices": devices, "threads": torch.get_num_threads()},
+    }

@@ -8,7 +8,7 @@ import numpy as np
 
 from mixttt_pl.evaluation.results import Results, read_predictions
 from mixttt_pl.storage.files import write_text
-from mixttt_pl.tasks.choice import task_named
+from mixttt_pl.tasks.outputs import task_named
 from mixttt_pl.tasks.task import UNCOMPARED
 
 REVIEW = "review.csv"
@@ -43,9 +43,8 @@ def write_review(folder: Path, results: Results) -> None:
     if results.command != "predict" or not task_named(results.task).one_label or (folder / REVIEW).exists():
         return
     rows, seed = list(read_predictions(folder)), results.seed
-    before, after = (
-        np.array([int(row[name] or UNCOMPARED) for row in rows]) for name in ("source_prediction", "prediction")
-    )
+    before = np.array([int(row["source_prediction"] or UNCOMPARED) for row in rows])
+    after = np.array([int(row["prediction"] or UNCOMPARED) for row in rows])
     # Under several corruptions a picture can be drawn twice, and one label serves both.
     names = dict.fromkeys(picture_name(rows[number]) for number in review_order(before, after, seed)[:REVIEWED])
     text = io.StringIO()

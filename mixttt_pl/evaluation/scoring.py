@@ -1,6 +1,7 @@
-"""Scores the work that a run has journalled, and writes its files of a row an image."""
+"""Scores a run's journalled work against what it knows of its images, and writes its files of a row an image."""
 
 import csv
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +9,56 @@ import numpy as np
 from torch import Tensor
 
 from mixttt_pl.common.text import csv_path, csv_text
+from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.data.order import Shift
+from mixttt_pl.data.pictures.generated import png_names
 from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.evaluation.cases import Cases, labels_digest
-from mixttt_pl.evaluation.results import DIAGNOSTICS, PREDICTIONS, TALLIES, Measures, ShiftResults
+from mixttt_pl.evaluation.results import Measures, ShiftResults
+from mixttt_pl.storage.claims import DIAGNOSTICS, PREDICTIONS, TALLIES
 from mixttt_pl.storage.files import replacing
 from mixttt_pl.storage.journal import Piece
 from mixttt_pl.storage.migrations import FORMAT_VERSION
+from mixttt_pl.tasks.task import Case, Task
 
 Table = dict[str, np.ndarray]
 SUMMED = ("count", "compared", "changed", "seconds", "unreadable_count", "resets", "fallbacks", "skipped_updates")
+
+
+class Cases:
+    """What a run knows of its images beside their pixels. It stays on this side of the Loop."""
+
+    def __init__(self, data: ShiftData, task: Task) -> None:
+        self.data, self.task = data, task
+        self._names = [_file_names(shift, len(data.shifts) > 1) for shift in data.shifts] if task.folders else None
+
+    @property
+    def have_labels(self) -> bool:
+        if self.task.one_label:
+            return any((shift.images.labels != UNLABELLED).any() for shift in self.data.shifts)
+        return any(shift.truth for shift in self.data.shifts)
+
+    def at(self, position: int, folder: Path | None = None) -> Case:
+        number, index = self.data.shift_of[position], int(self.data.index_of[position])
+        shift, name = self.data.shifts[number], self._names[number][index] if self._names else ""
+        truth = partial(shift.truth.read, index) if shift.truth else None
+        return Case(truth, partial(shift.images.size_of, index), name, folder)
+
+    def labelled(self, table: dict[str, Tensor]) -> dict[str, np.ndarray]:
+        """A table of the journal as tallies, with each image's class as its `label` unless it has one."""
+        columns = {name: column.numpy() for name, column in table.items()}
+        return {"label": self.data.label_of(columns["position"])} | columns
+
+
+def _file_names(shift: Shift, among_several: bool) -> list[str]:
+    """For each picture, its path in its folder as that of a PNG file; below the shift's name if there are several."""
+    images: Any = shift.images
+    while not hasattr(images, "files"):
+        images = images.images
+    paths = (Path(shift.images.path(index)) for index in range(len(shift.images)))
+    names = png_names([path.relative_to(images.root).as_posix() for path in paths])
+    folder = f"{shift.title}-{shift.severity}" if shift.severity else shift.title
+    folder += f" (visit {shift.visit})" if shift.visit > 1 else ""
+    return [f"{folder}/{name}" for name in names] if among_several else names
 
 
 class Scoring:
@@ -53,7 +95,7 @@ class Scoring:
             cycle=shift.cycle,
             available=len(shift.images),
             sha256=shift.images.digest(),
-            labels_sha256=labels_digest(shift),
+            labels_sha256=shift.labels_digest(),
             health=health,
             count=count,
             compared=int(np.count_nonzero(counts.compared)),

@@ -9,15 +9,14 @@ from torch import Tensor
 
 from mixttt_pl.common.tensors import evenly
 from mixttt_pl.loop.parts import Schedule
-from mixttt_pl.loop.recent import room_for
 from mixttt_pl.loop.stage import Findings, Referee
-from mixttt_pl.loop.state import State
+from mixttt_pl.loop.state import State, room_for
 from mixttt_pl.loop.step import Step
 from mixttt_pl.models.private import PrivateModel, classify
 
 FEWEST_IMAGES, BATCH_BYTES, RUN_LENGTH, NAMED_CLASSES = 32, 2**29, 16, 3
 FEWEST_OF_OTHER_TASKS = 8
-"""An image with many labels says more than one with a single class."""
+"""An image with many labels holds more information than one with a single class."""
 LEAST_LOSS = 1.5
 
 
@@ -139,11 +138,6 @@ def _is_ordered(classes: Tensor) -> bool:
 
 def _classes(model: PrivateModel, shares: Tensor, usual: Tensor) -> list[dict[str, Any]]:
     names = getattr(getattr(model.module, "architecture", None), "classes", None)
-    return [
-        {
-            "name": names[k] if names else f"class {k}",
-            "predicted": 100 * shares[k].item(),
-            "source": 100 * usual[k].item(),
-        }
-        for k in (shares - usual).abs().argsort(descending=True, stable=True)[:NAMED_CLASSES].tolist()
-    ]
+    furthest = (shares - usual).abs().argsort(descending=True, stable=True)[:NAMED_CLASSES].tolist()
+    named = [(names[k] if names else f"class {k}", k) for k in furthest]
+    return [{"name": name, "predicted": 100 * shares[k].item(), "source": 100 * usual[k].item()} for name, k in named]

@@ -16,23 +16,19 @@ from mixttt_pl.common.checks import check_count, check_images, check_layout, che
 from mixttt_pl.common.tensors import as_floats, full_precision
 from mixttt_pl.loop import schedule
 from mixttt_pl.loop.budget import keep_freed_memory
-from mixttt_pl.loop.freezing import freeze, with_agreement
 from mixttt_pl.loop.health import Health, assess
 from mixttt_pl.loop.objective import Objective
-from mixttt_pl.loop.origin import Origin
 from mixttt_pl.loop.parts import Described
 from mixttt_pl.loop.pictures import without_pictures
-from mixttt_pl.loop.recent import Recent
-from mixttt_pl.loop.state import State
+from mixttt_pl.loop.saving import Origin, freeze, with_agreement
+from mixttt_pl.loop.state import Recent, State, Trace
 from mixttt_pl.loop.step import Step
-from mixttt_pl.loop.trace import Trace
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.copying import copy_model
 from mixttt_pl.models.precision import PRECISIONS, ambient_dtype, check_precision
 from mixttt_pl.models.private import PrivateModel, classify
 from mixttt_pl.models.static import NOT_GATHERED, Records, chosen, made_static, records_in, static_model, stored_records
-from mixttt_pl.source.given import Given, given_images
-from mixttt_pl.source.knowledge import LazyImages, Source
+from mixttt_pl.source.given import Given, LazyImages, Source, given_images
 from mixttt_pl.source.summarise import summary_for
 from mixttt_pl.source.summary import Summary
 from mixttt_pl.storage.migrations import migrated_stream
@@ -44,14 +40,7 @@ Indices = Sequence[int] | Tensor | None
 class Loop:
     """Adapts a copy of `model` to unlabelled images, and predicts. Calls from several threads take turns.
 
-    Args:
-        model: Maps N x C x H x W images in [0, 1] to logits. The copy stays on the device that it is on now.
-        method: A `Method`.
-        source: Unlabelled training images: a float or uint8 tensor, a Dataset, a DataLoader or a folder.
-        summary: What `summarise` made of them, or its file. It serves align, auto and `health` in their place.
-        seed: Keys the randomness, together with each image's index.
-        precision: 32-true, bf16-mixed or 16-mixed. By default the caller's autocast, or else the model's own type.
-        task: classification, multilabel or segmentation. By default it follows from the shape of the logits.
+    The arguments are those of `adapt`, with a `Method`. The copy stays on the device that the model is on now.
     """
 
     @torch.inference_mode(False)
@@ -73,16 +62,21 @@ class Loop:
         self._precision, parts = precision, method.parts
         self._model = PrivateModel(model, task)
         images = None if source is None else given_images(source, model, parts.pool_size, seed)
-        known = Source(
-            self._model, images, summary_for(model, summary, images is not None, task), parts.pool_size, seed
-        )
+        summary = summary_for(model, summary, images is not None, task)
+        known = Source(self._model, images, summary, parts.pool_size, seed)
         self._state, self._origin = State(self._model, parts, known, seed), Origin(model, method, known)
         self._check_method()
-        self._lock, self._prepared = _Lock(), False
+        self._lock, self._prepared = threading.RLock(), False
         self._restored: tuple[Recent | None, int, Records] = None, 0, None
         self.diagnose = False
         """Whether per-image methods also predict after every step, for `trace`."""
         keep_freed_memory()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}  # A lock can be neither copied nor pickled.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock())
 
     # Adapting
 
@@ -254,9 +248,8 @@ class Loop:
             state = self.state_dict() if pictures else without_pictures(self.state_dict())
             several = isinstance(records, list) and len(records) > 1  # Each has its own weights.
             model = self._origin.model if several else self._with_adapted_weights()
-            checkpoint.save(
-                model, Path(path), adapted_from=self._origin.describe(), loop=state, export=stored_records(records)
-            )
+            origin = self._origin.describe()
+            checkpoint.save(model, Path(path), adapted_from=origin, loop=state, export=stored_records(records))
 
     def restore(self, path: str | Path) -> None:
         """Continues from a file that `save` wrote, for the same source model, method and source images."""
@@ -290,9 +283,8 @@ class Loop:
             wide = value.dtype == torch.float64  # Not every device has that type.
             return value.to(self._model.dtype if wide else value.dtype).to(self._model.device, copy=True)
 
-        state = migrated_stream(
-            state, self._model.original_layout, self._state.names, self._state.parts.optimiser.weights == "norm"
-        )
+        norms_only = self._state.parts.optimiser.weights == "norm"
+        state = migrated_stream(state, self._model.original_layout, self._state.names, norms_only)
         with self._lock, torch.inference_mode(False), self._state.transaction():
             state = tree_map_only(Tensor, moved, state)
             self._state.load_state_dict(state)
@@ -315,7 +307,7 @@ class Loop:
             own = images.detach().to(model.dtype).to(model.device, copy=True).contiguous()
             model.inspect(own)
             state.parts.check_suits(model.task)
-            state.source.shape = own.shape[1:]
+            state.source.note_shape(own.shape[1:])
             any_size = model.task.spatial and not state.parts.needs_source
             if state.parts.uses_source and not any_size and (reader := state.source.reader) is not None:
                 reader.check_fits(own)
@@ -366,19 +358,3 @@ class Loop:
         model = copy_model(self._origin.model)
         model.load_state_dict(self.adapted_weights(), strict=False)
         return model
-
-
-class _Lock:
-    """A re-entrant lock that a copy or a pickle replaces with a new one."""
-
-    def __init__(self) -> None:
-        self._lock = threading.RLock()
-
-    def __enter__(self) -> None:
-        self._lock.acquire()
-
-    def __exit__(self, *_: object) -> None:
-        self._lock.release()
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return _Lock, ()

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
+from mixttt_pl.common.checks import check_bounds
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.source.pool import Pool
 
@@ -63,6 +64,9 @@ class Objective(ABC):
             cls.capturable = False
         if "touches_pixels" not in own and own.keys() & {"views", "loss", "outcome"}:
             cls.touches_pixels = True
+
+    def __post_init__(self) -> None:
+        check_bounds(self)
 
     @abstractmethod
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:

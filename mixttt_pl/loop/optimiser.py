@@ -1,4 +1,4 @@
-"""SGD and Adam on rows of weights, any of which can sit a step out.
+"""Which weights adapt, and SGD and Adam on rows of them, any of which can sit a step out.
 
 torch.optim would move such a row by its momentum, and counts Adam's steps for all rows together.
 """
@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mixttt_pl.loop.objective import Objective
+from mixttt_pl.models.norms import norm_weights
 from mixttt_pl.models.private import PrivateModel
 
 ADAM_BETAS, ADAM_EPS = (0.9, 0.999), 1e-8
@@ -144,3 +145,56 @@ class AdaptedWeights:
         """Puts BatchNorm's statistics back unless the step was finite."""
         for name, value in self.buffers.items():
             value.copy_(torch.where(finite, value, before[name]))
+
+
+def adapted_names(model: nn.Module, objective: Objective | None, settings: Optimiser) -> list[str]:
+    """The names of the weights that a method's steps change."""
+    if objective is None:
+        return []
+    heads = getattr(model, "heads", None)
+    heads = heads if isinstance(heads, nn.ModuleDict) else nn.ModuleDict()
+    head = objective.head
+    if head is not None and head not in heads:
+        raise ValueError(
+            f"{type(objective).__name__} needs a {head} head, and this model has "
+            f"{' and '.join(f'a {name} head' for name in heads) or 'none'}. Train one with `mixttt fit --model.head "
+            f"{head}` or mixttt_pl.add_head, or choose a method that needs none, such as auto or tent."
+        )
+    of_norms = {weight for name, layer in model.named_modules() for weight in norm_weights(name, layer)}
+    weights = _named_weights(model, of_norms if settings.weights == "norm" else set())
+    auxiliary = set(heads.parameters())
+    chosen = set(_leading([weight for weight in weights if weight not in auxiliary], settings.depth))
+    if settings.weights == "norm":
+        chosen &= of_norms
+    elif settings.weights != "all":
+        encoder = getattr(model, "encoder", None)
+        if not isinstance(encoder, nn.Module):
+            raise ValueError("This model has no `encoder`: wrap it in mixttt_pl.Network, or adapt weights='all'.")
+        chosen &= set(encoder.parameters())
+    if settings.weights == "encoder+head" and head is not None:
+        chosen |= set(heads[head].parameters())
+    names = [name for weight, name in weights.items() if weight in chosen and weight.is_floating_point()]
+    if not (names := objective.select(names)) and not objective.optional:
+        what = "BatchNorm, GroupNorm or LayerNorm with a scale" if settings.weights == "norm" else "such weights"
+        raise ValueError(
+            f"Nothing to adapt with weights={settings.weights} and depth={settings.depth}: the model has no {what} "
+            "there. Adapt weights=all, or raise depth."
+        )
+    return names
+
+
+def _named_weights(model: nn.Module, buffers: set[Tensor]) -> dict[Tensor, str]:
+    """Each parameter and each of these buffers with its first name, in the order of declaration."""
+    found: dict[Tensor, str] = {}
+    for prefix, layer in model.named_modules():
+        own = [(name, value) for name, value in layer.named_buffers(prefix, recurse=False) if value in buffers]
+        for name, value in [*layer.named_parameters(prefix, recurse=False), *own]:
+            found.setdefault(value, name)
+    return found
+
+
+def _leading(weights: list[Tensor], share: float) -> list[Tensor]:
+    """The weights declared before the first layer that lies beyond the share. A layer is a matrix or kernel."""
+    layers = [place for place, weight in enumerate(weights) if weight.ndim > 1]
+    kept = round(share * len(layers))
+    return weights if kept == len(layers) else weights[: layers[kept]]

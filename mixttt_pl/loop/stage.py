@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
+from mixttt_pl.common.checks import check_bounds
 from mixttt_pl.loop.objective import Views
 from mixttt_pl.models.norms import Affine, Correction
 
@@ -69,6 +70,9 @@ class Stage:
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z\d])(?=[A-Z])", "_", cls.__name__).lower()
+
+    def __post_init__(self) -> None:
+        check_bounds(self, f"{self.name}.")
 
     def skips(self, step: "Step") -> Tensor | None:
         """For methods that reset for each image: a mask of the images that get the source model's prediction."""

@@ -234,9 +234,8 @@ class Step:
         """For a prediction. Statistics that the steps have moved go with the adapted weights alone."""
         statistics = "source" if self._statistics == "running" else self._statistics
         buffers = None if weights is self.source_weights else self._adapted.buffers
-        return Overrides(
-            self.weights if weights is None else weights, buffers, statistics, correction or self._correction
-        )
+        weights = self.weights if weights is None else weights
+        return Overrides(weights, buffers, statistics, correction or self._correction)
 
     def _infer(self, function: Callable, images: Tensor, weights: Tensor | None, correction: Correction | None) -> Any:
         result = self.model.run(function, images, overrides=self._overrides(weights, correction))

@@ -85,9 +85,8 @@ class CollapseGuard(Stage):
         memory["unchecked"] = 0
         # A stride, since a source tensor may be sorted by class.
         probe = memory["recent"] if pool is None else pool[:: -(-len(pool) // PROBE_SIZE)]
-        now, before = (
-            effective_classes(step.task.rows(step.logits(probe, weights))) for weights in (None, step.source_weights)
-        )
+        now = effective_classes(step.task.rows(step.logits(probe)))
+        before = effective_classes(step.task.rows(step.logits(probe, step.source_weights)))
         return now - 1 < LEAST_SHARE * (before - 1) and before >= 1.5
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_count, check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.loop.objective import Mix, Objective, Views
 from mixttt_pl.loop.stage import Predict, Stage
@@ -18,9 +18,9 @@ from mixttt_pl.methods.shared import (
     published,
     published_optimizer,
     soft_cross_entropy,
+    strong,
     symmetric_cross_entropy,
 )
-from mixttt_pl.methods.strong_augment import strong
 
 # As published for segmentation.
 PIXEL_CONFIDENCE, SCALES = 0.69, (0.5, 0.75, 1, 1.25, 1.5, 1.75, 2)
@@ -57,17 +57,12 @@ class CottaTeacher(AveragedTeacher):
         flip: Mirror half of them. Turn it off for digits and text.
     """
 
-    confidence: float | None = None
-    views: int = 32
+    confidence: float | None = bounded(None, low=0, high=1)
+    views: int = bounded(32, low=1)
     flip: bool = True
 
     name = "teacher"
     any_task = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range("teacher.confidence", self.confidence or 0, 0, 1)
-        check_count("teacher.views", self.views)
 
     def predict(self, step: Step, images: Tensor, inner: Predict) -> Tensor:
         usual = PIXEL_CONFIDENCE if step.task.spatial else published(step.classes, 0.92, 0.72, 0.1)
@@ -109,14 +104,11 @@ class StochasticRestore(Stage):
         rate: That chance. By default the published one.
     """
 
-    rate: float | None = None
+    rate: float | None = bounded(None, low=0, high=1)
 
     name = "restore"
     any_task = True
     touches_pixels = False
-
-    def __post_init__(self) -> None:
-        check_range("restore.rate", self.rate or 0, 0, 1)
 
     def after_update(self, step: Step) -> None:
         rate = published(step.classes, 0.01, 0.01, 0.001) if self.rate is None else self.rate

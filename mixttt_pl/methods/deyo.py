@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.loop.objective import Mix, Objective, Views
 from mixttt_pl.methods.shared import published_optimizer
@@ -28,15 +28,11 @@ class DeyoEntropy(Objective):
         drop: And if shuffling lowers its class's probability by more than this.
     """
 
-    margin: float = 0.5
-    drop: float = 0.2
+    margin: float = bounded(0.5, low=0)
+    drop: float = bounded(0.2, low=-1, high=1)
 
     batchable = False
     shares_pass = True
-
-    def __post_init__(self) -> None:
-        check_range("margin", self.margin, 0)
-        check_range("drop", self.drop, -1, 1)
 
     def optimizer_for(self, classes: int) -> tuple[str, float]:
         return published_optimizer(classes)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.loop.objective import Mix, Objective, Views
 from mixttt_pl.loop.stage import Stage
@@ -27,16 +27,12 @@ class EataEntropy(Objective):
         similarity: And if its cosine with the recent mean prediction is below this. By default the published value.
     """
 
-    margin: float = 0.4
-    similarity: float | None = None
+    margin: float = bounded(0.4, low=0)
+    similarity: float | None = bounded(None, low=0)
 
     batchable = False
     shares_pass = True
     touches_pixels = False
-
-    def __post_init__(self) -> None:
-        check_range("margin", self.margin, 0)
-        check_range("similarity", self.similarity or 0, 0)
 
     def optimizer_for(self, classes: int) -> tuple[str, float]:
         return published_optimizer(classes)
@@ -67,14 +63,14 @@ class FisherPenalty(Stage):
         strength: By default the published value. F's scale depends on the batch size, which is the first batch's.
     """
 
-    strength: float | None = None
+    strength: float | None = bounded(None, low=0)
 
     name = "fisher"
     needs_source = True
     touches_pixels = False
 
     def __post_init__(self) -> None:
-        check_range("fisher.strength", self.strength or 0, 0)
+        super().__post_init__()
         self._by_batch_size: dict[int, Tensor] = {}
 
     def observe(self, step: Step) -> None:
@@ -91,9 +87,8 @@ class FisherPenalty(Stage):
                     total += slope.square()
             self._by_batch_size[size] = total / len(batches)
         strength = published(step.classes, 1, 1, 2000) if self.strength is None else self.strength
-        return torch.addcmul(
-            gradient, self._by_batch_size[size], step.weights - step.source_weights, value=2 * strength
-        )
+        drift = step.weights - step.source_weights
+        return torch.addcmul(gradient, self._by_batch_size[size], drift, value=2 * strength)
 
 
 def _own_label_loss(images: Tensor, model: Any) -> Tensor:

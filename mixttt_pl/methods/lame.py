@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_count
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.loop.stage import Predict, Stage
 from mixttt_pl.loop.step import Step
 from mixttt_pl.models.private import SCRIPTED
@@ -23,13 +23,10 @@ class LameSmoothing(Stage):
         neighbours: The kernel's width is the mean distance to this neighbour, counting the image itself.
     """
 
-    neighbours: int = 5
+    neighbours: int = bounded(5, low=1)
 
     name = "lame"
     touches_pixels = False
-
-    def __post_init__(self) -> None:
-        check_count("lame.neighbours", self.neighbours)
 
     def predict(self, step: Step, images: Tensor, inner: Predict) -> Tensor:
         if step.model.scripted:

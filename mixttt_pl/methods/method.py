@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from torch import nn
 
-from mixttt_pl.common.checks import check_choices, check_count, check_range
+from mixttt_pl.common.checks import bounded, check_bounds, check_choices, check_range
 from mixttt_pl.loop.objective import Objective
 from mixttt_pl.loop.optimiser import Optimiser
 from mixttt_pl.loop.parts import Hardware, Parts, Schedule
@@ -57,27 +57,27 @@ class Method:
     objective: Objective | None = None
     mixup: Mixup | None = None
     stages: Sequence[Stage] = ()
-    steps: int = 1
+    steps: int = bounded(1, low=0)
     lr: float | Literal["auto", "published"] = 1e-3
     optimizer: Literal["sgd", "adam", "nesterov", "auto"] = "sgd"
-    momentum: float = 0.0
-    clip: float | None = None
+    momentum: float = bounded(0.0, low=0, high=1)
+    clip: float | None = bounded(None, low=0)
     weights: Literal["all", "norm", "encoder", "encoder+head"] = "all"
-    depth: float = 1.0
+    depth: float = bounded(1.0, low=0, high=1)
     statistics: Statistics = "source"
-    small_call: int = 8
+    small_call: int = bounded(8, low=0)
     reset: Literal["sample", "batch", "never"] = "batch"
     predict: Literal["before", "after"] = "after"
-    every: int | None = None
-    epochs: int = 0
-    sample: int | None = None
-    offline_batch_size: int = 256
+    every: int | None = bounded(None, low=1)
+    epochs: int = bounded(0, low=0)
+    sample: int | None = bounded(None, low=1)
+    offline_batch_size: int = bounded(256, low=1)
     guard: bool = False
-    skip_above: float | None = None
-    average: int = 1
-    pool_size: int = 4096
-    chunk: int | None = None
-    memory_limit: float = 16.0
+    skip_above: float | None = bounded(None, low=0, high=1)
+    average: int = bounded(1, low=1)
+    pool_size: int = bounded(4096, low=1)
+    chunk: int | None = bounded(None, low=1)
+    memory_limit: float = bounded(16.0, low=0)
     cuda_graph: bool = False
 
     def __post_init__(self) -> None:
@@ -87,15 +87,9 @@ class Method:
         if not isinstance(self.stages, tuple | list) or not all(isinstance(stage, Stage) for stage in self.stages):
             raise TypeError("stages must be a list of Stage objects.")
         object.__setattr__(self, "stages", tuple(self.stages))
-        for name in ("steps", "epochs", "small_call"):
-            check_count(name, getattr(self, name), 0)
-        for name in ("every", "sample", "offline_batch_size", "average", "pool_size", "chunk"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name))
-        for name in ("clip", "memory_limit") if self.lr in ("auto", "published") else ("lr", "clip", "memory_limit"):
-            check_range(name, getattr(self, name) or 0, 0)
-        for name in ("momentum", "depth", "skip_above"):
-            check_range(name, getattr(self, name) or 0, 0, 1)
+        check_bounds(self)
+        if self.lr not in ("auto", "published"):
+            check_range("lr", self.lr or 0, 0)  # type: ignore[arg-type]
         self._check_combination()
 
     def _check_combination(self) -> None:
@@ -176,10 +170,8 @@ class Method:
         plain = {setting.name: getattr(self, setting.name) for setting in fields(self) if setting.name not in hardware}
         if self.mixup is not None:
             plain["mixup"] = asdict(self.mixup) | {"test_weight": list(self.mixup.test_weight)}
-        return plain | {
-            "objective": self.objective and _described(self.objective),
-            "stages": [*map(_described, self.stages)],
-        }
+        objective, stages = self.objective and _described(self.objective), [*map(_described, self.stages)]
+        return plain | {"objective": objective, "stages": stages}
 
 
 def schedule_of(settings: Mapping[str, Any]) -> Schedule:

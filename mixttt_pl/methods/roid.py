@@ -8,13 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.loop.objective import Mix, Objective, Views
 from mixttt_pl.loop.stage import Stage
 from mixttt_pl.loop.step import Step
-from mixttt_pl.methods.shared import published_optimizer, symmetric_cross_entropy
-from mixttt_pl.methods.strong_augment import strong
+from mixttt_pl.methods.shared import published_optimizer, strong, symmetric_cross_entropy
 from mixttt_pl.methods.tent import entropy
 
 
@@ -27,14 +26,11 @@ class RoidLoss(Objective):
         flip: Mirror half the augmented batches. Turn it off for digits and text.
     """
 
-    temperature: float = 1 / 3
+    temperature: float = bounded(1 / 3, low=0.02)
     flip: bool = True
 
     batchable = False
     shares_pass = True
-
-    def __post_init__(self) -> None:
-        check_range("temperature", self.temperature, 0.02)
 
     def optimizer_for(self, classes: int) -> tuple[str, float]:
         return published_optimizer(classes)
@@ -70,13 +66,10 @@ class WeightEnsemble(Stage):
         rate: The share of the way.
     """
 
-    rate: float = 0.01
+    rate: float = bounded(0.01, low=0, high=1)
 
     name = "ensemble"
     touches_pixels = False
-
-    def __post_init__(self) -> None:
-        check_range("ensemble.rate", self.rate, 0, 1)
 
     def after_update(self, step: Step) -> None:
         step.weights.lerp_(step.source_weights, self.rate)

@@ -10,13 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_count, check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.loop.objective import Mix, Objective, Views
 from mixttt_pl.loop.stage import Frozen, Predict, Stage
 from mixttt_pl.loop.step import Step
-from mixttt_pl.methods.shared import AveragedTeacher, soft_cross_entropy
-from mixttt_pl.methods.strong_augment import strong
+from mixttt_pl.methods.shared import AveragedTeacher, soft_cross_entropy, strong
 from mixttt_pl.models.norms import Affine, Correction, NormLayer, channel_moments
 
 
@@ -48,13 +47,9 @@ class RottaTeacher(AveragedTeacher):
         statistics_rate: The share of the way to the batch's statistics.
     """
 
-    statistics_rate: float = 0.05
+    statistics_rate: float = bounded(0.05, low=0, high=1)
 
     name = "teacher"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_range("teacher.statistics_rate", self.statistics_rate, 0, 1)
 
     def observe(self, step: Step) -> None:
         step.model.require_statistics("rotta")
@@ -81,9 +76,8 @@ class RottaTeacher(AveragedTeacher):
         key = f"{owner} {norm.name}"
         moments = self.memory.get(key, [norm.layer.running_mean, norm.layer.running_var])
         if rate:
-            moments = [
-                old.to(new.dtype).lerp(new, rate) for old, new in zip(moments, channel_moments(values), strict=True)
-            ]
+            pairs = zip(moments, channel_moments(values), strict=True)
+            moments = [old.to(new.dtype).lerp(new, rate) for old, new in pairs]
             self.memory[key] = [moment.detach() for moment in moments]
         return norm.normalising_by(*moments)
 
@@ -96,13 +90,10 @@ class RottaBank(Stage):
         size: The images that it holds.
     """
 
-    size: int = 64
+    size: int = bounded(64, low=1)
 
     name = "bank"
     in_place = False
-
-    def __post_init__(self) -> None:
-        check_count("bank.size", self.size)
 
     def batches(self, step: Step, batches: Iterable[Tensor]) -> Iterator[Tensor]:
         for images in batches:
@@ -125,9 +116,8 @@ class RottaBank(Stage):
         if over_quota or len(items) == self.size:
             fullest = max(counts.values())
             labels = {new["label"]} if over_quota else {label for label, count in counts.items() if count == fullest}
-            badness, worst = max(
-                (self._badness(item), row) for row, item in enumerate(items) if item["label"] in labels
-            )
+            rivals = [row for row, item in enumerate(items) if item["label"] in labels]
+            badness, worst = max((self._badness(items[row]), row) for row in rivals)
             if not badness > self._badness(new):
                 return
             del items[worst]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.loop.objective import Differentiate, Gradient, Mix, Objective, Views
 from mixttt_pl.methods.tent import entropy
@@ -26,18 +26,14 @@ class ReliableEntropy(Objective):
         reset_below: Return to the source weights when the loss's moving average falls below this.
     """
 
-    margin: float = 0.4
-    radius: float = 0.05
-    reset_below: float = 0.2
+    margin: float = bounded(0.4, low=0)
+    radius: float = bounded(0.05, low=0)
+    reset_below: float = bounded(0.2, low=0)
 
     batchable = False
     shares_pass = True
     any_task = True
     touches_pixels = False
-
-    def __post_init__(self) -> None:
-        for name in ("margin", "radius", "reset_below"):
-            check_range(name, getattr(self, name), 0)
 
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
         return mix(images), torch.ones((), dtype=torch.bool, device=images.device)

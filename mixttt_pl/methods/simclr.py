@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mixttt_pl.common.augment import simclr
-from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.common.tensors import full_precision, precise
 from mixttt_pl.loop.objective import Mix, Objective, Views
@@ -26,15 +26,12 @@ class Contrastive(Objective):
         flip: Mirror half the views. Turn it off for digits and text.
     """
 
-    temperature: float = 0.5
+    temperature: float = bounded(0.5, low=1e-3)
     flip: bool = True
 
     head = "projection"
     batchable = False
     any_task = True
-
-    def __post_init__(self) -> None:
-        check_range("temperature", self.temperature, 1e-3)
 
     def rows(self, images: int) -> int:
         return 2 * images

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mixttt_pl.common.augment import take
-from mixttt_pl.common.checks import check_count, check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.common.tensors import as_bytes, precise
 from mixttt_pl.loop.objective import Mix, Objective, Views
@@ -27,22 +27,18 @@ class Spectral(Objective):
         margin: With a window, a spectrum within so many standard errors (RMS) of the source's counts as unshifted.
     """
 
-    copies: int = 8
-    window: int = 0
-    temperature: float = 4.0
-    cutoff: float = 4.0
-    strength: float = 1.0
-    margin: float = 0.0
+    copies: int = bounded(8, low=1)
+    window: int = bounded(0, low=0)
+    temperature: float = bounded(4.0, low=1e-3)
+    cutoff: float = bounded(4.0, low=0)
+    strength: float = bounded(1.0, low=0)
+    margin: float = bounded(0.0, low=0)
 
     needs_source = True
     capturable = True
 
     def __post_init__(self) -> None:
-        check_count("copies", self.copies)
-        check_count("window", self.window, 0)
-        check_range("temperature", self.temperature, 1e-3)
-        for name in ("cutoff", "strength", "margin"):
-            check_range(name, getattr(self, name), 0)
+        super().__post_init__()
         self.batchable = not self.window  # type: ignore[misc]
 
     def rows(self, images: int) -> int:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mixttt_pl.common.augment import crop, rotate
-from mixttt_pl.common.checks import check_count
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.common.tensors import precise
 from mixttt_pl.loop.objective import Mix, Objective, Views
@@ -25,7 +25,7 @@ class Rotation(Objective):
         flip: Also mirror half the copies. Turn it off for digits and text.
     """
 
-    copies: int = 32
+    copies: int = bounded(32, low=1)
     balanced: bool = False
     augment: bool = True
     flip: bool = True
@@ -35,7 +35,7 @@ class Rotation(Objective):
     any_task = True
 
     def __post_init__(self) -> None:
-        check_count("copies", self.copies)
+        super().__post_init__()
         if self.balanced and self.copies % 4:
             raise ValueError(f"Balanced rotations need a multiple of 4 copies, not {self.copies}.")
 

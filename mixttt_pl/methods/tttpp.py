@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.common.augment import resized_crop
-from mixttt_pl.common.checks import check_count, check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
 from mixttt_pl.common.tensors import full_precision, precise
 from mixttt_pl.loop.objective import Mix, Views
@@ -39,11 +39,11 @@ class AlignedContrastive(Contrastive):
         contrastive_epochs: So many further epochs go without alignment.
     """
 
-    feature_scale: float = 0.05
-    projection_scale: float = 0.2
-    queue: int = 1536
-    statistics_epochs: int = 2
-    contrastive_epochs: int = 1
+    feature_scale: float = bounded(0.05, low=0)
+    projection_scale: float = bounded(0.2, low=0)
+    queue: int = bounded(1536, low=0)
+    statistics_epochs: int = bounded(2, low=0)
+    contrastive_epochs: int = bounded(1, low=0)
 
     needs_source = True
     offline_only = True
@@ -51,10 +51,6 @@ class AlignedContrastive(Contrastive):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("feature_scale", "projection_scale"):
-            check_range(name, getattr(self, name), 0)
-        for name in ("queue", "statistics_epochs", "contrastive_epochs"):
-            check_count(name, getattr(self, name), 0)
         self._references: dict[int, list[Reference]] = {}
 
     def rows(self, images: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from mixttt_pl.data.preprocessing import Interpolation, Library, Preprocessing, Resize
-from mixttt_pl.tasks.choice import TaskName, task_named
+from mixttt_pl.tasks.outputs import TaskName, task_named
 
 Head = Literal["rotation", "projection"]
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 8, 2048
@@ -23,18 +23,13 @@ class Architecture:
 
     Args:
         backbone: resnet8, 14, 20, 26 or 50, torchvision/NAME, timm/NAME, TRANSFORMERS or USER_CLASS.
-        norm: The normalisation layers of the built-in ResNets.
-        head: The auxiliary head, if any.
-        image_size: The side of the input, or its height and width. By default the backbone's own.
-        mean: Subtracted from the channels. By default the backbone's own.
-        std: Divides the channels. By default the backbone's own.
+        norm: As in `ModelOptions`, like `head`, `image_size`, `mean`, `std` and `task`.
         classes: The class names, in the order of the logits.
         channels: As in `Preprocessing`, like `resize`, `crop_share`, `interpolation`, `library`, `pixel_range` and
             `processor`.
         bgr: Whether the backbone reads the channels in reverse.
         outputs: The width of the last layer, where that is not the number of classes.
         subset: The outputs that `classes` name, where the others are dropped.
-        task: The kind of its output.
         prompt: For a zero-shot model, the text from which each class's row of the last layer was made.
         config: A transformers model's configuration, or the init arguments of a timm model or of a user's class.
     """

@@ -1,7 +1,7 @@
-"""A LightningModule that prepares its images in Lightning's batch hooks, which a plain call would pass by."""
+"""How a user's model takes its images: through Lightning's batch hooks, which a plain call passes by, or as bytes."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import copy
 from typing import Any
 
@@ -10,6 +10,7 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from mixttt_pl.data.loaders.batches import IMAGE_KEYS, LABEL_KEYS, stand_in_trainer
+from mixttt_pl.models.copying import eager_copy, is_scripted
 
 HOOKS = ("on_before_batch_transfer", "on_after_batch_transfer")
 
@@ -82,3 +83,28 @@ def _images_in(batch: Any, given: Tensor) -> Tensor:
 
 def _unchanged(batch: Any, *_: Any, **__: Any) -> Any:
     return batch
+
+
+@torch.no_grad()
+def takes_bytes(model: nn.Module, images: Tensor) -> bool:
+    """Whether a model takes these uint8 images on their own scale, 0 to 255, as one does that divides by 255 itself."""
+    ramp = torch.linspace(0, 255, images.shape[3], device=images.device).byte().expand(2, *images.shape[1:])
+    model = eager_copy(model)
+    try:
+        of_bytes, of_floats = _first_input(model, ramp.clone()), _first_input(model, ramp.float())
+    except (RuntimeError, TypeError, ValueError, AssertionError):
+        return False
+    # Values beyond 255 come from a normalisation that is meant for [0, 1].
+    in_range = of_bytes.abs().max().item() <= 255
+    return in_range and torch.allclose(of_bytes.float(), of_floats.float(), rtol=1e-2, atol=1e-3)
+
+
+def _first_input(model: nn.Module, images: Tensor) -> Tensor:
+    """What the first layer with weights gets. Where no layer can be watched, the output."""
+    seen: list[Tensor] = []
+    with ExitStack() as hooks:
+        for layer in model.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear | nn.BatchNorm2d) and not is_scripted(layer):
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, given: seen.append(given[0].clone())))
+        output = model(images)
+    return seen[0] if seen else torch.as_tensor(output)

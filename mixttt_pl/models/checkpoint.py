@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import USER_CLASS, Architecture
-from mixttt_pl.models.backbones.assembly import around
 from mixttt_pl.models.backbones.build import build, example_for
 from mixttt_pl.models.backbones.cutting import give_logits
-from mixttt_pl.models.network import Network
+from mixttt_pl.models.network import Network, around
 from mixttt_pl.models.static import HOOKED, add_hooks
 from mixttt_pl.models.user_code import UserClass
 from mixttt_pl.models.weights.layout import Layout

@@ -1,4 +1,4 @@
-"""Writes a static model as a file that needs nothing of ours, and checks the file against the model."""
+"""Writes a run's last state as a static model, in a file that needs nothing of ours, and checks that file."""
 
 import json
 import logging
@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,18 +20,78 @@ from torch import Tensor, nn
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture
 from mixttt_pl.models.network import Network
+from mixttt_pl.models.static import HOOKED, Record, beyond_weights, chosen, fold, made_static, records_in, static_model
+from mixttt_pl.models.user_code import Spec, UserClass
 from mixttt_pl.models.weights.layout import Layout
+from mixttt_pl.storage.claims import ADAPTED, RESULTS
 from mixttt_pl.storage.files import replacing
 from mixttt_pl.storage.tensors import read_tensors, write_tensors
 
 PROGRAMS, WEIGHTS = (".pt2", ".onnx"), (".safetensors", ".pth")
+CHECKPOINT = ".ckpt"
+FORMATS = (*PROGRAMS, *WEIGHTS, CHECKPOINT)
+
 TRACED_BATCH, CHECKED_BATCHES = 2, (1, 3)
 # How far a file's logits may be from the model's, as a share of the largest. Runtimes sum in different orders.
 TOLERANCE = 1e-3
 NOTES = "mixttt.json"
 ONNX_WEIGHT_BYTES = 3 * 2**29
 """The most that go into the .onnx file itself, which cannot exceed 2 GB."""
+
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What was written: the model's description, its shift's record, and whether weights keep their file's keys."""
+
+    architecture: Architecture
+    record: Record
+    same_keys: bool
+
+
+def export(run: Path, out: Path, module: Spec | None = None, shift: str | None = None) -> Exported:
+    """Writes the format that `out` ends in, unless that format cannot hold the gain."""
+    if out.suffix not in FORMATS:
+        raise ValueError(f"--out must end in one of {', '.join(FORMATS)}, and is {out}.")
+    if out.exists():
+        raise ValueError(f"{out} exists already. Choose another --out.")
+    path = _adapted_checkpoint(run)
+    content = checkpoint.read(path)
+    if not content.keys() & {"loop", "export"}:
+        raise ValueError(f"{path} holds no adaptation. Export takes the folder of a `test` or `predict` run.")
+    network = checkpoint.rebuild(content, path, None if module is None else UserClass.named(module, "--module"))
+    record = chosen(records_in(content), shift)
+    architecture, static = network.architecture, static_model(network, record)
+    assert architecture is not None
+    if record.left_out:
+        log.warning("The stages %s have no `export`, so the file goes without them.", ", ".join(record.left_out))
+    if out.suffix in PROGRAMS:
+        write_program(static, architecture, out)
+    elif out.suffix == CHECKPOINT:
+        checkpoint.save(made_static(network, record), out)
+    elif lost := [
+        part for rest in (*getattr(network, HOOKED, []), fold(network, record)) for part in beyond_weights(rest)
+    ]:
+        raise ValueError(
+            f"A {out.suffix} file holds only weights, and the gain also rests on {' and '.join(lost)}. "
+            f"Write {' or '.join(PROGRAMS)}, or {CHECKPOINT} for mixttt itself."
+        )
+    else:
+        write_weights(network, static, out)
+    return Exported(architecture, record, network.layout is not None)
+
+
+def _adapted_checkpoint(run: Path) -> Path:
+    path = run if run.is_file() else run / ADAPTED
+    if path.is_file():
+        return path
+    if not (run / RESULTS).exists():
+        raise ValueError(f"{run} holds no finished run.")
+    raise ValueError(
+        f"{run} kept no last state, so there is nothing to export. A method that adapts to each image alone has none, "
+        "and nor has a run with --save_adapted false."
+    )
 
 
 def write_program(static: nn.Module, architecture: Architecture, path: Path) -> None:

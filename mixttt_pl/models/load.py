@@ -1,7 +1,5 @@
 """The one way in for models: public weights, a checkpoint of ours, or a user's weights file."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,8 +16,9 @@ from mixttt_pl.models.options import UNSET, ModelOptions
 from mixttt_pl.models.static import chosen, made_static, records_in
 from mixttt_pl.models.user_code import Spec, UserClass
 from mixttt_pl.models.weights import foreign
+from mixttt_pl.models.weights.foreign import Stated
 from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER
-from mixttt_pl.models.weights.stated import Stated
+from mixttt_pl.storage.identity import digest
 from mixttt_pl.storage.migrations import migrated
 from mixttt_pl.storage.presets import find_checkpoint, shipped_checkpoints
 from mixttt_pl.storage.tensors import read_tensors
@@ -64,7 +63,7 @@ class Opened:
         facts += [] if self.architecture.task == "classification" else [self.architecture.task]
         parts = {type(layer) for layer in self.network.modules()}
         code = self.user_class.digest(parts) if self.user_class else self.architecture.config
-        return hashlib.sha256(json.dumps([facts, code], sort_keys=True).encode()).hexdigest()
+        return digest([facts, code])
 
     def rename(self, classes: list[str], origin: str | None) -> None:
         """Names the outputs."""

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from mixttt_pl.data.preprocessing import Interpolation, Resize
 from mixttt_pl.models.architecture import NO_TEXT_TOWER, Architecture, Head, sides, size_of
-from mixttt_pl.tasks.choice import TaskName
+from mixttt_pl.tasks.outputs import TaskName
 
 GEOMETRY = ("image_size", "resize", "crop_share", "interpolation")
 

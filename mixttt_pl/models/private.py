@@ -14,8 +14,7 @@ from mixttt_pl.common.tensors import precise
 from mixttt_pl.models.copying import PassThrough, eager_copy, is_scripted
 from mixttt_pl.models.norms import Correction, Normalisation, NormLayer, Statistics, is_batch_norm
 from mixttt_pl.models.precision import region
-from mixttt_pl.tasks.choice import task_named, task_of
-from mixttt_pl.tasks.outputs import find_logits
+from mixttt_pl.tasks.outputs import find_logits, task_named, task_of
 
 Buffers = dict[str, Tensor]
 # Keeps small float16 gradients from vanishing. It is fixed, since a GradScaler would couple the episodes.

@@ -14,9 +14,8 @@ from mixttt_pl.common.spectrum import Spectrum, gain_at
 from mixttt_pl.common.tensors import full_precision, precise
 from mixttt_pl.models.copying import device_of, eager_copy, is_scripted
 from mixttt_pl.models.norms import Affine, apply_affine, folded, is_batch_norm
-from mixttt_pl.tasks.choice import task_named
 from mixttt_pl.tasks.classification import Classification
-from mixttt_pl.tasks.outputs import ReadLogits
+from mixttt_pl.tasks.outputs import ReadLogits, task_named
 
 
 @dataclass(frozen=True)

@@ -74,12 +74,8 @@ def errors_table(groups: list[Group], score: str = "error") -> Table:
         f"In percent, ± the standard deviation between seeds where there are several. The {word} is bold. "
         "The mean is over the shifts, without clean."
     )
-    return Table(
-        f"{capitalised(groups[0].task.score_titles[score])} by shift",
-        ["shift", *(name for name, _ in columns)],
-        rows,
-        note,
-    )
+    title = f"{capitalised(groups[0].task.score_titles[score])} by shift"
+    return Table(title, ["shift", *(name for name, _ in columns)], rows, note)
 
 
 def seeds_table(groups: list[Group]) -> Table:

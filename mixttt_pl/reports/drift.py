@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 from sklearn.metrics import silhouette_samples
 
-from mixttt_pl.evaluation.diagnostics import Diagnostics, spread
+from mixttt_pl.evaluation.diagnostics import CURVES, Diagnostics, spread
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.tables import Cell, Table
@@ -17,18 +17,14 @@ def drift_table(methods: dict[str, Diagnostics]) -> Table:
     for name, diagnostics in methods.items():
         curves = diagnostics.curves()
         for place, step in enumerate(diagnostics.steps):
-            values = [
-                float(curves[key][step]) if key in curves else None
-                for key in ("error", "weight_drift", "feature_drift")
-            ]
+            values = [float(curves[key][step]) if key in curves else None for key in CURVES]
             rows.append([name, step, *values, diagnostics.separation(place)])
     note = (
         "The silhouette measures how far the true classes lie apart among the features: from -1 to 1, higher is better."
         " Where a method ends by averaging views, the last step's error is that of the average."
     )
-    return Table(
-        "Drift by step", ["method", "step", "error", "weight drift", "feature drift", "silhouette"], rows, note, 3
-    )
+    header = ["method", "step", "error", "weight drift", "feature drift", "silhouette"]
+    return Table("Drift by step", header, rows, note, digits=3)
 
 
 def mixing_table(groups: list[Group], methods: dict[str, Diagnostics]) -> Table:
@@ -44,9 +40,8 @@ def mixing_table(groups: list[Group], methods: dict[str, Diagnostics]) -> Table:
         own_rows, base_rows = own_rows[finite], base_rows[finite]
         if not len(own_rows):
             continue
-        for (step, measure, values, kept), (_, _, base_values, _) in zip(
-            _measures(own, own_rows), _measures(other, base_rows), strict=True
-        ):
+        pairs = zip(_measures(own, own_rows), _measures(other, base_rows), strict=True)
+        for (step, measure, values, kept), (_, _, base_values, _) in pairs:
             change = values - base_values
             bounds = paired.interval(change, group.rows["index"][kept])
             rows.append([group.name, base.name, step, measure, float(change.mean()), *bounds, len(change)])

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from mixttt_pl.data.corruptions.names import CLEAN
-from mixttt_pl.evaluation.results import RESULTS, Run, ShiftResults, adapts, read_run
+from mixttt_pl.evaluation.results import Run, ShiftResults, adapts, read_run
 from mixttt_pl.methods.method import schedule_of
+from mixttt_pl.storage.claims import RESULTS
 from mixttt_pl.tasks.task import Task
 
 ShiftKey = tuple[str, int]
@@ -21,17 +22,8 @@ ShiftKey = tuple[str, int]
 Key = tuple[int, str, int, int, int]
 """An image's seed, shift, severity, visit and index."""
 # What the runs of one group agree on, beside their data.
-SETTINGS = attrgetter(
-    "name",
-    "method",
-    "batch_size",
-    "precision",
-    "stream",
-    "command",
-    "continued_from",
-    "weights.sha256",
-    "contents.summary",
-)
+SETTINGS = attrgetter("name", "method", "batch_size", "precision", "stream", "command")
+ORIGINS = attrgetter("continued_from", "weights.sha256", "contents.summary")
 DEFINITIONS = attrgetter(
     "preprocessing", "contents.classes", "contents.model", "contents.code", "contents.data_options"
 )
@@ -80,7 +72,7 @@ class Group:
 
     @property
     def unit(self) -> str | None:
-        """What the method adapts to at a time, as in `Protocol.unit`. None if it does not adapt."""
+        """What the method adapts to at a time, as in `Schedule.unit`. None if it does not adapt."""
         method = self.method
         return schedule_of(method).unit if adapts(method) else None
 
@@ -204,7 +196,8 @@ def _with_shared_names(runs: list[Run]) -> Iterator[Run]:
 def _joins(run: Run, other: Run) -> bool:
     """Whether two runs are parts of one experiment."""
     own, theirs = run.results, other.results
-    if SETTINGS(own) != SETTINGS(theirs) or not _agree(DEFINITIONS(own), DEFINITIONS(theirs)):
+    same = SETTINGS(own) == SETTINGS(theirs) and ORIGINS(own) == ORIGINS(theirs)
+    if not (same and _agree(DEFINITIONS(own), DEFINITIONS(theirs))):
         return False
     shifts = {(shift.name, shift.severity): shift for shift in theirs.shifts}
     shared = [(s, shifts[s.name, s.severity]) for s in own.shifts if (s.name, s.severity) in shifts]

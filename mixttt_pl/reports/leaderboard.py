@@ -27,9 +27,8 @@ def leaderboard(columns: dict[str, list[Group]], links: dict[str, str]) -> Repor
     gaps = {name: _gaps(groups, errors[name]) for name, groups in columns.items()}
     costs = {name: {group.name: relative_cost(group) for group in groups} for name, groups in columns.items()}
     losses = {name: {group.name: _loss(group) for group in groups} for name, groups in columns.items()}
-    return replace(
-        ranking(errors, gaps, costs, losses), remarks=_fewer_images(columns) + _other_scores(columns), links=links
-    )
+    remarks = _fewer_images(columns) + _other_scores(columns)
+    return replace(ranking(errors, gaps, costs, losses), remarks=remarks, links=links)
 
 
 def ranking(errors: Grid[Score], gaps: Grid[float], costs: Grid[float], losses: Grid[float]) -> Report:

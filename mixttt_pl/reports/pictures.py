@@ -10,16 +10,15 @@ from PIL import Image
 
 from mixttt_pl.common.text import printable
 from mixttt_pl.data.options import ShiftOptions
+from mixttt_pl.data.order import Shift
 from mixttt_pl.data.preprocessing import Preprocessing
-from mixttt_pl.data.visits import Shift
-from mixttt_pl.evaluation.cases import labels_digest
 from mixttt_pl.evaluation.inputs import labelled_shifts
 from mixttt_pl.evaluation.results import Run, read_predictions
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.report import Report
 from mixttt_pl.reports.tables import Cell, Table, shift_name
 from mixttt_pl.storage.presets import read_yaml
-from mixttt_pl.tasks.masks import palette
+from mixttt_pl.tasks.segmentation import palette
 
 EACH_WAY, MOST_IN_LEGEND, IGNORED_COLOUR = 3, 24, (224, 224, 192)
 
@@ -78,9 +77,8 @@ def _shifts(run: Run) -> list[Shift]:
     try:
         options = ShiftOptions(**read_yaml(run.folder / "config.yaml")["data"])
         shifts = labelled_shifts(options, results.classes, Preprocessing(**steps), results.seed, run.task, True)  # type: ignore[arg-type]
-        if [(s.images.digest(), labels_digest(s)) for s in shifts] != [
-            (s.sha256, s.labels_sha256) for s in results.shifts
-        ]:
+        recorded = [(shift.sha256, shift.labels_sha256) for shift in results.shifts]
+        if [(shift.images.digest(), shift.labels_digest()) for shift in shifts] != recorded:
             raise ValueError("They have changed since.")
     except (ValueError, OSError) as error:
         raise ValueError(
@@ -102,9 +100,8 @@ def _figure(examples: list[Example], group: Group) -> Figure:
     height = min(4.0, 2.7 * panels[0][1].shape[0] / panels[0][1].shape[1]) + 0.35
     figure = Figure((11, height * len(examples) + 1), layout="constrained")
     figure.suptitle(printable(group.name), parse_math=False)
-    for row, example, (picture, *masks) in zip(
-        figure.subplots(len(examples), 4, squeeze=False), examples, panels, strict=True
-    ):
+    grid = figure.subplots(len(examples), 4, squeeze=False)
+    for row, example, (picture, *masks) in zip(grid, examples, panels, strict=True):
         before, after = example.scores
         name = printable(f"{example.shift}: {Path(example.row['path']).name}")[-38:]
         titles = name, "truth", f"before: {before:.1f}", f"after: {after:.1f} ({example.gain:+.1f})"
@@ -113,14 +110,12 @@ def _figure(examples: list[Example], group: Group) -> Figure:
             axes.imshow(image, extent=(0, masks[0].shape[1], masks[0].shape[0], 0), interpolation="nearest")
             axes.set_title(title, size=9, parse_math=False)
             axes.set(xticks=[], yticks=[])
-    present, areas = np.unique(
-        np.concatenate([mask.ravel() for _, *masks in panels for mask in masks]), return_counts=True
-    )
+    pixels = np.concatenate([mask.ravel() for _, *masks in panels for mask in masks])
+    present, areas = np.unique(pixels, return_counts=True)
     shown, names = sorted(present[np.argsort(-areas)[:MOST_IN_LEGEND]]), [*group.classes, "not scored"]
     patches = [Patch(facecolor=colours[label] / 255, edgecolor="0.4") for label in shown]
-    legend = figure.legend(
-        patches, [printable(names[n]) for n in shown], loc="outside lower center", ncols=6, frameon=False
-    )
+    labels = [printable(names[number]) for number in shown]
+    legend = figure.legend(patches, labels, loc="outside lower center", ncols=6, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure

@@ -4,13 +4,14 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from mixttt_pl.common.text import printable
+from mixttt_pl.common.text import printable, say
 from mixttt_pl.data.classes import some
-from mixttt_pl.evaluation.results import RESULTS, Measures, Results, read_run
+from mixttt_pl.evaluation.results import Measures, Results, read_run
 from mixttt_pl.evaluation.review import REVIEW
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.tables import Table, shift_name
-from mixttt_pl.tasks.choice import task_named
+from mixttt_pl.storage.claims import RESULTS
+from mixttt_pl.tasks.outputs import task_named
 
 BALANCED = {"balanced_error": "balanced error", "majority_error": "error of the commonest class", "auroc": "AUROC"}
 TROUBLES = {
@@ -31,32 +32,27 @@ def print_run(results: Results, folder: Path) -> None:
     else:
         scores.print()
     lines = [results.plan]
-    lines += [
-        f"Health of {shift_name(shift.name, shift.severity, shift.visit)}: {shift.health['summary']}"
-        for shift in results.shifts
-        if shift.health
-    ]
-    lines += [
-        f"{n} {trouble}: see {RESULTS}." for key, trouble in TROUBLES.items() if (n := getattr(results.mean, key))
-    ]
+    healths = [(shift_name(s.name, s.severity, s.visit), s.health) for s in results.shifts]
+    lines += [f"Health of {name}: {health['summary']}" for name, health in healths if health]
+    counts = {trouble: getattr(results.mean, key) for key, trouble in TROUBLES.items()}
+    lines += [f"{count} {trouble}: see {RESULTS}." for trouble, count in counts.items() if count]
     lines += [None if labelled else _invitation(results, folder), f"The results are in {folder}."]
     print(*(printable(line) for line in lines if line), sep="\n")
 
 
 def _print_by_class(group: Group, scores: Table) -> None:
-    from mixttt_pl.reports import classes, tallied  # SciPy's statistics are slow to import.
+    from mixttt_pl.reports import classes  # SciPy's statistics are slow to import.
 
     task = group.task
-    falls, by_class = (classes.falls, classes.recall_table) if task.one_label else (tallied.falls, tallied.class_table)
-    if fallen := falls(group):
+    if fallen := classes.falls(group):
         print(printable(f"{classes.clearly_fell(task)} {classes.named(fallen)}."), end="\n\n")
     scores.print()
     if task.one_label:
         _run_table(group.runs[0].results, "Balanced error", BALANCED).print()
-    table = by_class([group], {group.name: fallen})
+    table = classes.class_table([group], {group.name: fallen})
     replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], limit=PRINTED_CLASSES).print()
-    for sentence in [] if task.one_label else tallied.left_out([group]):
-        print(printable(sentence))
+    for sentence in [] if task.one_label else classes.left_out([group]):
+        say(sentence)
 
 
 def _run_table(results: Results, title: str, scores: dict[str, str], with_cost: bool = False) -> Table:

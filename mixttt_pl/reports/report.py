@@ -1,4 +1,4 @@
-"""The report: one self-contained page, and its tables in Markdown, LaTeX and CSV."""
+"""The report: one self-contained page, the sentence that opens it, and its tables in Markdown, LaTeX and CSV."""
 
 import base64
 import io
@@ -12,13 +12,16 @@ from matplotlib.figure import Figure
 from mixttt_pl.common.text import markdown_text
 from mixttt_pl.evaluation.confusion import confusion_figure
 from mixttt_pl.evaluation.diagnostics import Diagnostics, curve_figure, embedding_figure
-from mixttt_pl.evaluation.results import DIAGNOSTICS
-from mixttt_pl.reports import classes, comparison, drift, figures, tallied
-from mixttt_pl.reports.answer import answer
+from mixttt_pl.reports import classes, comparison, drift, figures
+from mixttt_pl.reports.classes import Fall, clearly_fell, named
+from mixttt_pl.reports.comparison import Compared, changes, mean_error
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.mismatches import mismatches, repeated_seeds
+from mixttt_pl.reports.paired import FEWEST_IMAGES, Difference
 from mixttt_pl.reports.tables import Table
+from mixttt_pl.storage.claims import DIAGNOSTICS
 from mixttt_pl.storage.report_files import PAGE, write_files
+from mixttt_pl.tasks.task import Task
 
 
 @dataclass
@@ -41,9 +44,8 @@ class Report:
             (table, {what: _png(figure) for what, figure in self.figures.get(name, {}).items()})
             for name, table in self.tables.items()
         ]
-        template = Environment(loader=PackageLoader("mixttt_pl.reports", "."), autoescape=True).get_template(
-            "report.jinja"
-        )
+        templates = Environment(loader=PackageLoader("mixttt_pl.reports", "."), autoescape=True)
+        template = templates.get_template("report.jinja")
         quoted = "".join(f"> {markdown_text(note)}\n\n" for note in [*self.notes, *self.remarks])
         opening = f"{markdown_text(self.answer)}\n\n" if self.answer else ""
         files = {
@@ -65,7 +67,11 @@ def compare(groups: list[Group], against: list[str]) -> Report:
     compared, score = comparison.compared_pairs(groups, bases), task.score_titles[task.main_score]
     report = Report({}, notes=mismatches(groups), remarks=repeated_seeds(groups), groups=groups)
     report.tables["differences"] = differences = comparison.differences_table(compared, task)
-    fallen = _add_classification(report, bases) if task.one_label else _add_tallied(report)
+    fallen = {group.name: classes.falls(group) for group in groups}
+    if task.one_label:
+        _add_classification(report, bases, fallen)
+    else:
+        _add_tallied(report, fallen)
     report.tables |= {"health": comparison.health_table(groups), "cost": comparison.cost_table(groups)}
     _add_drift(report)
     report.tables = {name: table for name, table in report.tables.items() if table.rows}
@@ -78,15 +84,14 @@ def compare(groups: list[Group], against: list[str]) -> Report:
     return report
 
 
-def _add_classification(report: Report, bases: list[Group]) -> dict[str, list[classes.Fall]]:
-    """Gives each group's falls, by its name."""
+def _add_classification(report: Report, bases: list[Group], fallen: dict[str, list[Fall]]) -> None:
     groups = report.groups
-    fallen, balanced = {g.name: classes.falls(g) for g in groups}, comparison.compared_pairs(groups, bases, True)
+    balanced = comparison.compared_pairs(groups, bases, True)
     report.tables |= {
         "balanced_differences": comparison.differences_table(balanced, groups[0].task, balanced=True),
         "errors": comparison.errors_table(groups),
         "balanced": classes.balanced_table(groups),
-        "recall": classes.recall_table(groups, fallen),
+        "recall": classes.class_table(groups, fallen),
         "seeds": comparison.seeds_table(groups),
     }
     report.figures["recall"] = {
@@ -94,17 +99,15 @@ def _add_classification(report: Report, bases: list[Group]) -> dict[str, list[cl
         for group in groups
         if len(rows := classes.labelled_rows(group))
     }
-    return fallen
 
 
-def _add_tallied(report: Report) -> dict[str, list[classes.Fall]]:
+def _add_tallied(report: Report, fallen: dict[str, list[Fall]]) -> None:
     groups = report.groups
-    fallen, adapting = {g.name: tallied.falls(g) for g in groups}, [g for g in groups if comparison.changes(g)[0]]
-    report.tables["shifts"] = tallied.shifts_table(adapting or groups)
+    adapting = [g for g in groups if comparison.changes(g)[0]]
+    report.tables["shifts"] = classes.shifts_table(adapting or groups)
     report.tables |= {score: comparison.errors_table(groups, score) for score in groups[0].task.score_titles}
-    report.tables["classes"] = tallied.class_table(adapting or groups, fallen)
-    report.remarks += tallied.left_out(groups)
-    return fallen
+    report.tables["classes"] = classes.class_table(adapting or groups, fallen)
+    report.remarks += classes.left_out(groups)
 
 
 def _add_drift(report: Report) -> None:
@@ -128,3 +131,60 @@ def _png(figure: Figure) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables show such a name in full.
         figure.savefig(file, format="png", dpi=110)
     return base64.b64encode(file.getvalue()).decode()
+
+
+def answer(groups: list[Group], compared: Compared, fallen: dict[str, list[Fall]]) -> str:
+    """Harm to a class comes first, and then the method with the largest gain. `fallen` goes by group name."""
+    errors = {group.name: error for group in groups if (error := mean_error(group))}
+    if not errors:
+        return _without_labels(groups)
+    rivals = [(group, effect) for group, base, effect in compared if base is None]
+    if not rivals:
+        task = groups[0].task
+        found = ", ".join(f"{task.as_error(error.value):.1f}% under {name}" for name, error in errors.items())
+        return f"No prediction differs from the unadapted model's, and {_subject(task)} is {found}."
+    best, effect = min(rivals, key=lambda rival: rival[1].mean)
+    rank = f", the best of {len(rivals)} methods against no adaptation," if len(rivals) > 1 else ""
+    return f"{_harm(best, fallen)}{best.name}{rank} {_effect(best, effect)}."
+
+
+def _harm(best: Group, fallen: dict[str, list[Fall]]) -> str:
+    """The falls of the method that the sentence recommends, or else of the first that has any."""
+    harmful = sorted((name for name, falls in fallen.items() if falls), key=lambda name: name != best.name)
+    if not harmful:
+        return ""
+    first, *others = harmful
+    under = f" under {first}" if len(fallen) > 1 else ""
+    also = f" (and under {', '.join(others)} too)" if others else ""
+    return f"{clearly_fell(best.task)}{under} {named(fallen[first], most=2)}{also}; overall, "
+
+
+def _effect(group: Group, effect: Difference) -> str:
+    task, subject = group.task, _subject(group.task)
+    errors = mean_error(group, "source_error"), mean_error(group)
+    before, after = (task.as_error(error.value) for error in errors if error)
+    if effect.verdict == "no change":
+        return f"left {subject} at {after:.1f}%"
+    scores, (mean, low, high) = f"from {before:.1f}% to {after:.1f}%", effect.in_score(task)
+    if low is None or high is None:
+        return f"took {subject} {scores}, but under {FEWEST_IMAGES} pictures are too few to judge by"
+    verb = f"made no clear difference to {subject}, which went"
+    if effect.verdict in ("helped", "hurt"):
+        verb = f"{'raised' if low > 0 else 'lowered'} {subject}"
+    return f"{verb} {scores} ({mean:+.1f} points, 95% interval {low:+.1f} to {high:+.1f})"
+
+
+def _subject(task: Task) -> str:
+    return f"the {task.score_titles[task.main_score]}"
+
+
+def _without_labels(groups: list[Group]) -> str:
+    counts = {group.name: changes(group) for group in groups}
+    shares = {name: 100 * changed / max(compared, 1) for name, (changed, compared) in counts.items()}
+    if not any(shares.values()):
+        return "These images have no labels, and adapting changed none of the predictions that were compared."
+    changed = ", ".join(f"{share:.1f}% under {name}" for name, share in shares.items())
+    cure = "fill in a run's review.csv, and give it as --labels"
+    if not groups[0].task.one_label:
+        cure = "label a few dozen pictures, and run `mixttt test` on them"
+    return f"Without labels it is not known whether the changed predictions ({changed}) are better: {cure}."

@@ -16,7 +16,7 @@ from mixttt_pl.common.text import csv_text, latex_text, markdown_text, printable
 
 @dataclass(frozen=True)
 class Score:
-    """A value, shown with its deviation and in bold if it is the best. CSV holds the value alone."""
+    """A value, shown with its standard deviation and in bold if it is the best. CSV holds the value alone."""
 
     value: float
     deviation: float | None = None

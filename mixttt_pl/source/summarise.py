@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mixttt_pl.common.differences import differences
 from mixttt_pl.common.tensors import full_precision
+from mixttt_pl.common.text import differences
 from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.copying import eager_copy
@@ -126,12 +126,8 @@ def _behaviour(model: nn.Module, shape: list[int], task: str | None) -> dict[str
         logits = torch.cat([private.task.thinned(private.run(classify, probe[None])) for probe in probes])
     centred = logits - logits.mean(1, keepdim=True)
     centred = (centred.mean((2, 3)) if private.task.spatial else centred.flatten(1))[:, :PROBE_CLASSES]
-    return {
-        "task": private.task.name,
-        "outputs": private.classes,
-        "norm_layers": sorted(ran),
-        "probes": centred.tolist(),
-    }
+    task, outputs = private.task.name, private.classes
+    return {"task": task, "outputs": outputs, "norm_layers": sorted(ran), "probes": centred.tolist()}
 
 
 def _probes(channels: int, height: int, width: int) -> Tensor:

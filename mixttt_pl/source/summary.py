@@ -17,8 +17,8 @@ from mixttt_pl.common.spectrum import BANDS, Spectrum
 from mixttt_pl.models.norms import NormLayer, image_moments
 from mixttt_pl.models.private import Overrides, PrivateModel, classify
 from mixttt_pl.source.pool import Reader
-from mixttt_pl.storage.files import replacing
 from mixttt_pl.storage.migrations import FORMAT_VERSION
+from mixttt_pl.storage.tensors import write_tensors
 
 FEWEST_IMAGES = 8
 IMAGES_FOR_A_CLASS = 10
@@ -81,9 +81,8 @@ class Summary:
         return replace(self, shape=shape, pixels=self.pixels | {"power": power})
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> "Summary":
-        return self.from_dict(
-            tree_map_only(Tensor, lambda value: value.to(dtype).to(device, copy=True), self._values())
-        )
+        moved = tree_map_only(Tensor, lambda value: value.to(dtype).to(device, copy=True), self._values())
+        return self.from_dict(moved)
 
     def to_dict(self) -> dict[str, Any]:
         """As tensors and plain values."""
@@ -95,8 +94,7 @@ class Summary:
 
     def save(self, path: str | Path) -> None:
         """Writes the file that `adapt` takes as `summary`, and the commands as --data.summary."""
-        with replacing(Path(path).expanduser()) as scratch, scratch.open("wb") as file:
-            torch.save(self.to_dict(), file)
+        write_tensors(self.to_dict(), Path(path))
 
     def digest(self) -> str:
         """A SHA-256 of the statistics."""
@@ -120,9 +118,8 @@ def measure(model: PrivateModel, pool: Reader) -> Summary:
     shape = pool[:1].shape[1:]
     size = max(1, min(MOST_IN_A_BATCH, MOST_BATCH_BYTES // max(1, model.inspect(pool[:1]))))
     step = (shape[1:].numel() // 512 | 1) if model.task.spatial else 7  # Odd, so that it meets every column.
-    colours = torch.cat(
-        [images.flatten(2)[:, :, ::step].transpose(1, 2).flatten(0, 1)[:4096].clone() for images in pool.batches(8)]
-    )
+    spaced = (images.flatten(2)[:, :, ::step].transpose(1, 2).flatten(0, 1) for images in pool.batches(8))
+    colours = torch.cat([some[:4096].clone() for some in spaced])
     axes = torch.linalg.eigh(torch.atleast_2d(colours.cpu().double().T.cov()))[1].T.flip(0)
     axes = axes.to(colours.dtype).to(colours.device)
     spectrum = Spectrum.of(axes, *shape[1:])
@@ -139,9 +136,8 @@ def measure(model: PrivateModel, pool: Reader) -> Summary:
         views.add(images, logits)
         coefficients = spectrum(images)
         signatures.append(spectrum.signatures(coefficients))
-        pixels.update(
-            {"power": coefficients.square().sum(0) / len(pool), "colour": images.mean((2, 3)).sum(0) / len(pool)}
-        )
+        pixels.update({"power": coefficients.square().sum(0) / len(pool)})
+        pixels.update({"colour": images.mean((2, 3)).sum(0) / len(pool)})
     shares, signature = torch.cat(probabilities), torch.cat(signatures)
     if not shares.isfinite().all():
         raise ValueError("The model's logits for the source images are not finite.")

@@ -11,22 +11,16 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from mixttt_pl.common.differences import differences
+from mixttt_pl.common.text import differences
 from mixttt_pl.storage.files import read_json, write_json
 from mixttt_pl.storage.journal import discard
 from mixttt_pl.storage.migrations import FORMAT_VERSION, read
 
 CLAIM = "run.json"
-WORK: tuple[str, ...] = (
-    "results.json",
-    "predictions.csv",
-    "diagnostics.npz",
-    "tuned.yaml",
-    "trials.json",
-    "*.ckpt",
-    "journal/*",
-)
-WORK += ("tallies.npz", "masks/*", "unadapted_masks/*")
+RESULTS, PREDICTIONS, DIAGNOSTICS = "results.json", "predictions.csv", "diagnostics.npz"
+ADAPTED, TALLIES, TUNED, TRIALS = "adapted.ckpt", "tallies.npz", "tuned.yaml", "trials.json"
+WORK = [RESULTS, PREDICTIONS, DIAGNOSTICS, TALLIES, TUNED, TRIALS, "*.ckpt"]
+WORK += ["journal/*", "masks/*", "unadapted_masks/*"]
 OUTPUTS = ("config.yaml", *WORK)
 Identity = dict[str, Any]
 Settings = TypeVar("Settings")
@@ -102,7 +96,7 @@ def claim(folder: Path, identity: Identity, **facts: Any) -> Iterator[None]:
         if path.exists() and _holds_work(folder):
             stored = read_claim(folder)
             changed = stored.changes(identity, facts)
-            unfinished = (folder / "journal").exists() and not (folder / "results.json").exists()
+            unfinished = (folder / "journal").exists() and not (folder / RESULTS).exists()
             if changed and unfinished and all(line.startswith("revisions") for line in changed):
                 log.warning("%s was begun by an earlier revision of this method, so the run starts again.", folder)
                 discard(folder / "journal")

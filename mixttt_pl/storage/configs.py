@@ -12,9 +12,8 @@ def names_old_stages(method: Section) -> bool:
 
 
 def config_with_todays_stages(config: Section) -> Section:
-    return (
-        config | {"method": with_todays_stages(config["method"])} if isinstance(config.get("method"), dict) else config
-    )
+    method = config.get("method")
+    return config | {"method": with_todays_stages(method)} if isinstance(method, dict) else config
 
 
 def with_todays_stages(method: Section) -> Section:

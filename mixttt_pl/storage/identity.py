@@ -57,7 +57,7 @@ def code_digest(name: str, arguments: Mapping[str, Any], makers: Sequence[Any]) 
     functions = [value for maker in loose for value in vars(maker).values() if inspect.isfunction(value)]
     code += [b"".join(_bytecode(function.__code__)) for function in functions]
     hashes = sorted(hashlib.sha256(part).hexdigest() for part in code)
-    return hashlib.sha256(json.dumps([name, text, hashes]).encode()).hexdigest()
+    return digest([name, text, hashes])
 
 
 def _is_ours(kind: type) -> bool:

@@ -100,3 +100,8 @@ def _write(content: dict[str, Any], path: Path) -> None:
 
 def _read(path: Path) -> dict[str, Any]:
     return read(path, "journal")["content"]
+
+
+def finished_positions(piece: Piece) -> Tensor:
+    unreadable = torch.tensor(list(piece.get("unreadable", {})), dtype=torch.int64)
+    return torch.cat([piece["images"]["position"], unreadable]) if "images" in piece else unreadable

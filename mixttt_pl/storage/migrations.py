@@ -32,9 +32,8 @@ def _origin_with_todays_stages(checkpoint: Content) -> Content:
         return checkpoint
     origin = checkpoint["adapted_from"]
     origin = {key: value for key, value in origin.items() if key != "code"}  # It was hashed in another way.
-    return checkpoint | {
-        "adapted_from": origin | {"method": with_todays_settings(with_todays_stages(origin["method"]))}
-    }
+    method = with_todays_settings(with_todays_stages(origin["method"]))
+    return checkpoint | {"adapted_from": origin | {"method": method}}
 
 
 def _holdout_by_position(checkpoint: Content) -> Content:
@@ -78,15 +77,11 @@ MIGRATIONS: dict[int, dict[Kind, list[Callable[[Content], Content]]]] = {
         "checkpoint": [_export_as_a_list_of_shifts, _origin_with_todays_stages, _holdout_by_position],
         "stream": [_stream_with_stages, _stream_without_a_window],
         "summary": [_summary_marked_if_of_probabilities],
-    },
+    }
 }
 """By the version that they lead to and the kind of file, in the order in which they run."""
 COMPLETIONS: dict[int, dict[Kind, Callable[[Content, Path], Content]]] = {
-    2: {
-        "checkpoint": checkpoint_with_its_claim,
-        "claim": claim_with_what_it_implies,
-        "results": results_with_every_key,
-    },
+    2: {"checkpoint": checkpoint_with_its_claim, "claim": claim_with_what_it_implies, "results": results_with_every_key}
 }
 """Likewise, the migrations that also read the files in the same folder. They run after the others."""
 

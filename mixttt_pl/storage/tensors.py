@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
+from safetensors import SafetensorError
 from torch.serialization import get_unsafe_globals_in_checkpoint, safe_globals
 
 from mixttt_pl.storage.files import replacing
@@ -30,6 +31,7 @@ HARMLESS += [
 HARMLESS += [type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"]
 HARMLESS += [(dict, f"{name}.utilities.data.AttributeDict") for name in ("lightning.fabric", "lightning_fabric")]
 HARMLESS += [(dict, f"{name}.utilities.parsing.AttributeDict") for name in ("lightning.pytorch", "pytorch_lightning")]
+UNREADABLE = pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, LookupError, OSError, ValueError
 PLAIN = (str, int, float, bool, type(None))
 CURE = 'Where you trust it, load it in Python and save just the weights: torch.save(model.state_dict(), "weights.pth")'
 
@@ -47,15 +49,7 @@ def read_tensors(path: Path) -> dict[str, Any]:
             return {key: value.clone() for key, value in safetensors.torch.load_file(path).items()}
         with path.open("rb") as file, safe_globals(HARMLESS), warnings.catch_warnings(action="ignore"):
             content = torch.load(file, map_location="cpu", weights_only=True)
-    except (
-        pickle.UnpicklingError,
-        safetensors.SafetensorError,
-        RuntimeError,
-        EOFError,
-        LookupError,
-        OSError,
-        ValueError,
-    ) as error:
+    except UNREADABLE as error:
         raise ValueError(f"{path} cannot be loaded: {_cause(path, error)}.") from error
     if not isinstance(content, dict):
         raise ValueError(f"{path} holds a {type(content).__name__}, not a checkpoint.")

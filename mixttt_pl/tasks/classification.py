@@ -13,10 +13,8 @@ from mixttt_pl.tasks.metrics import balanced_scores, ranking_score, recalls
 from mixttt_pl.tasks.task import UNCOMPARED, Case, Scores, Tallies, Task
 
 MOST_PROBABILITIES, TOP_CLASSES, CALIBRATION_BINS = 20, 5, 15
-SCORES = (
-    *("source_error", "error", "calibration_error", "fixed", "broken"),
-    *("source_balanced_error", "balanced_error", "majority_error", "source_auroc", "auroc"),
-)
+SCORES = ["source_error", "error", "calibration_error", "fixed", "broken"]
+SCORES += ["source_balanced_error", "balanced_error", "majority_error", "source_auroc", "auroc"]
 
 
 class Classification(Task):
@@ -80,9 +78,8 @@ class Classification(Task):
         }
         for model in ("source_", "") if "log_odds" in tallies else ():
             overall[f"{model}auroc"] = ranking_score(binary_auroc, labels, tallies[f"{model}log_odds"])
-        return Scores(
-            overall, {r.label: {"count": r.count, "source_recall": r.unadapted, "recall": r.adapted} for r in by_class}
-        )
+        of_classes = {r.label: {"count": r.count, "source_recall": r.unadapted, "recall": r.adapted} for r in by_class}
+        return Scores(overall, of_classes)
 
     def columns(self, tallies: Tallies, classes: list[str], cases: Iterable[Case]) -> dict[str, list[Any]]:
         names = np.array([*map(csv_text, classes), ""], object)  # The last is the one that -1 indexes.

@@ -93,8 +93,7 @@ def _average_precision(labels: np.ndarray, logits: np.ndarray, weights: np.ndarr
         return np.full(len(weights), np.nan)
     seen, hits = weights[:, order].cumsum(1), weights[:, positives].cumsum(1)
     # Each positive counts the precision among all that have at least its logit.
-    above, positives_above = (
-        np.searchsorted(own, -logits[positives], "right") - 1 for own in (falling, -logits[positives])
-    )
+    above = np.searchsorted(falling, -logits[positives], "right") - 1
+    positives_above = np.searchsorted(-logits[positives], -logits[positives], "right") - 1
     precision = hits[:, positives_above] / seen[:, above].clip(min=1)
     return percent((weights[:, positives] * precision).sum(1), hits[:, -1] * (hits[:, -1] < seen[:, -1]))

@@ -1,19 +1,24 @@
 """A class for each pixel."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
-from mixttt_pl.tasks.masks import PALETTE_SIZE, decode, enlarged, write_mask
+from mixttt_pl.storage.files import replacing
 from mixttt_pl.tasks.metrics import confusion_matrix, mean_scores, percent
 from mixttt_pl.tasks.task import Case, Counts, Scores, Tallies, Task
 
 THINNED_SIDE, BATCH_PIXELS = 64, 2**21
 SMALLEST_UNION = 1e-3
 """A class that covers less of the images than this share counts less in the agreement, since a few pixels are noise."""
+
+ENLARGED_AT_ONCE, PALETTE_SIZE = 2**22, 256
 
 
 class Segmentation(Task):
@@ -54,8 +59,8 @@ class Segmentation(Task):
         both, first, second = means.unbind(-2)
         return (both / (first + second - both + SMALLEST_UNION)).mean(-1)
 
-    def batch_size(self, usual: int, pixels: int) -> int:
-        return min(usual, max(1, BATCH_PIXELS // pixels))
+    def batch_size(self, most: int, pixels: int) -> int:
+        return min(most, max(1, BATCH_PIXELS // pixels))
 
     def tally(self, adapted: Tensor, unadapted: Tensor, compared: Tensor, cases: Iterable[Case]) -> dict[str, Tensor]:
         """Writes the masks, and counts their pixels. The unadapted model's are written where there is a truth.
@@ -136,3 +141,35 @@ def _iou(tallies: Tallies, model: str) -> np.ndarray:
 
 def _known(score: np.ndarray) -> float | None:
     return None if np.isnan(score) else float(score)
+
+
+def enlarged(logits: Tensor, size: tuple[int, ...]) -> Tensor:
+    """N x K x H x W logits at another height and width."""
+    return logits if logits.shape[2:] == size else F.interpolate(logits, size, mode="bilinear")
+
+
+def decode(logits: Tensor, size: tuple[int, int]) -> np.ndarray:
+    """One image's K x H x W logits as a mask of this size. It enlarges a few classes at a time."""
+    best = logits.new_full(size, -torch.inf)
+    mask, step = torch.zeros_like(best, dtype=torch.int64), max(1, ENLARGED_AT_ONCE // best.numel())
+    for first in range(0, len(logits), step):
+        values, classes = enlarged(logits[None, first : first + step], size)[0].max(0)
+        mask, best = (classes + first).where(values > best, mask), best.maximum(values)
+    return mask.cpu().numpy()
+
+
+def palette(classes: int) -> np.ndarray:
+    """A uint8 RGB colour for each class: black and white for two, and else those of PASCAL VOC."""
+    if classes == 2:
+        return np.array([[0, 0, 0], [255, 255, 255]], np.uint8)
+    bits = np.arange(classes)[:, None] >> np.arange(24) & 1
+    return (bits.reshape(classes, 8, 3) << np.arange(7, -1, -1)[:, None]).sum(1).astype(np.uint8)
+
+
+def write_mask(mask: np.ndarray, classes: int, path: Path) -> None:
+    """A PNG of class numbers: with a palette, or of 16 bits where the classes are too many for one."""
+    image = Image.fromarray(mask.astype(np.uint8 if classes <= PALETTE_SIZE else np.uint16))
+    if classes <= PALETTE_SIZE:
+        image.putpalette(palette(classes).tobytes())
+    with replacing(path) as scratch:
+        image.save(scratch, "PNG", bits=8)

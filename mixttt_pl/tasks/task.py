@@ -129,9 +129,9 @@ class Task(ABC):
         """The main score in points of which fewer are better; and such points as the main score again."""
         return 100 - score
 
-    def batch_size(self, usual: int, pixels: int) -> int:
-        """In place of a size that is usual for classifiers, for images of so many pixels."""
-        return usual
+    def batch_size(self, most: int, pixels: int) -> int:
+        """How many images of so many pixels make a batch, up to `most`."""
+        return most
 
     @abstractmethod
     def tally(self, adapted: Tensor, unadapted: Tensor, compared: Tensor, cases: Iterable[Case]) -> dict[str, Tensor]:

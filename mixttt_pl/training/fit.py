@@ -1,14 +1,16 @@
 """Trains a network into a folder, or resumes there."""
 
 import json
+import re
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning import Trainer
+from lightning import LightningModule, Trainer
 from lightning.pytorch import callbacks
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from mixttt_pl.data.options import DataOptions
@@ -18,36 +20,19 @@ from mixttt_pl.storage.claims import Claim, Identity, claim, read_claim, write_c
 from mixttt_pl.storage.files import write_text
 from mixttt_pl.storage.identity import array_digest
 from mixttt_pl.storage.presets import find_checkpoint
-from mixttt_pl.training.module import SourceModule
+from mixttt_pl.storage.tensors import write_tensors
+from mixttt_pl.training.module import SourceModule, check_converging
 from mixttt_pl.training.recipe import Recipe
-from mixttt_pl.training.saving import LastWholeEpoch, WholeFiles, check_converging
 from mixttt_pl.training.start import Training, prepare
 from mixttt_pl.training.trainer import log_settings, make_trainer
 
 LAST, FINAL = "last.ckpt", "model.ckpt"
 # The Trainer flags that change the weights. Others, such as max_time, may differ when a run resumes.
 LENGTH = ("max_epochs", "max_steps")
-DECISIVE = (
-    *LENGTH,
-    "min_epochs",
-    "min_steps",
-    "precision",
-    "accumulate_grad_batches",
-    "gradient_clip_val",
-    "gradient_clip_algorithm",
-    "limit_train_batches",
-    "overfit_batches",
-    "fast_dev_run",
-    "sync_batchnorm",
-)
+DECISIVE = {*LENGTH, "min_epochs", "min_steps", "limit_train_batches", "overfit_batches", "fast_dev_run", "precision"}
+DECISIVE |= {"accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "sync_batchnorm"}
 # Lightning's callbacks that change the weights.
-DECISIVE_CALLBACKS = (
-    "EarlyStopping",
-    "GradientAccumulationScheduler",
-    "ModelPruning",
-    "WeightAveraging",
-    "Finetuning",
-)
+DECISIVE_CALLBACKS = "EarlyStopping|GradientAccumulationScheduler|ModelPruning|WeightAveraging|Finetuning"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,9 +131,9 @@ def _identity(training: Training, recipe: Recipe, flags: dict[str, Any], trainer
         "recipe": asdict(recipe),
         "start": training.start,
         "seed_everything": data.seed,
-        "trainer": {key: flags[key] for key in DECISIVE},
+        "trainer": {key: flags[key] for key in sorted(DECISIVE)},
         "devices": trainer.num_devices * trainer.num_nodes,
-        "callbacks": [text for text in described if any(name in text for name in DECISIVE_CALLBACKS)],
+        "callbacks": [text for text in described if re.search(DECISIVE_CALLBACKS, text)],
         "data": {
             "batch_size": data.options.batch_size,
             "sha256": data.training.digest(),
@@ -188,3 +173,24 @@ def _stopped_early(trainer: Trainer) -> bool:
     if not trainer.should_stop or any(one.stopping_reason_message for one in patient):
         return False
     return trainer.global_step < trainer.estimated_stepping_batches
+
+
+class WholeFiles(TorchCheckpointIO):
+    """Writes beside the file that it replaces. Lightning's own may copy over it from another file system."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        if "://" in str(path):
+            super().save_checkpoint(checkpoint, path, storage_options)
+        else:
+            write_tensors(checkpoint, Path(path))
+
+
+class LastWholeEpoch(ModelCheckpoint):
+    """Keeps last.ckpt. A resumed run starts an epoch, so one that a time limit cut short is not saved."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, "last", enable_version_counter=False, save_on_train_epoch_end=True)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_last_batch or not trainer.should_stop:
+            super().on_train_epoch_end(trainer, pl_module)

@@ -14,7 +14,7 @@ from mixttt_pl.methods.simclr import Contrastive
 from mixttt_pl.methods.ttt import Rotation
 from mixttt_pl.models.architecture import Head
 from mixttt_pl.models.backbones.build import pooled_heads
-from mixttt_pl.models.backbones.cutting import detach_classifier
+from mixttt_pl.models.backbones.cutting import cut
 from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.network import Network
 from mixttt_pl.source.check.sample import draw
@@ -42,7 +42,7 @@ def add_head(
     pool = Pool(source, POOL_SIZE, seed, like)
     if check:
         check_against(encoder, draw(source), order_matters=False)
-    classifier = detach_classifier(encoder, pool[:2])
+    classifier, _ = cut(encoder, pool[:2])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = Network(encoder, classifier, pooled_heads(head, classifier.in_features)).to(like).eval()

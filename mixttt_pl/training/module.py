@@ -1,6 +1,7 @@
 """Trains the shared encoder with its heads."""
 
 import math
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -17,12 +18,12 @@ from mixttt_pl.common.tensors import full_precision, precise
 from mixttt_pl.loop.objective import unmixed
 from mixttt_pl.methods.simclr import Contrastive
 from mixttt_pl.methods.ttt import Rotation
+from mixttt_pl.models.backbones.build import example_for
 from mixttt_pl.models.checkpoint import header
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.precision import ambient_dtype, region
-from mixttt_pl.training.muon import MuonAdam
-from mixttt_pl.training.recipe import Recipe
-from mixttt_pl.training.saving import check_converging
+from mixttt_pl.models.weights.state_dicts import not_finite
+from mixttt_pl.training.recipe import MuonAdam, Recipe
 
 
 class SourceModule(LightningModule):
@@ -102,11 +103,7 @@ class SourceModule(LightningModule):
 
     def configure_optimizers(self) -> Any:
         recipe, trained = self.recipe, [p for p in self.network.parameters() if p.requires_grad]
-        kinds: dict[str, Any] = {
-            "sgd": partial(torch.optim.SGD, momentum=0.9),
-            "adamw": torch.optim.AdamW,
-            "muon": MuonAdam,
-        }
+        kinds: Any = {"sgd": partial(torch.optim.SGD, momentum=0.9), "adamw": torch.optim.AdamW, "muon": MuonAdam}
         optimizer = kinds[recipe.optimizer](trained, lr=recipe.lr, weight_decay=recipe.weight_decay)
         steps, epochs = int(self.trainer.estimated_stepping_batches), max(self.trainer.max_epochs or 1, 1)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: recipe.rate_factor(step, steps, epochs))
@@ -122,3 +119,15 @@ class SourceModule(LightningModule):
         checkpoint["callbacks"] = {name: state for name, state in states.items() if not name.startswith(fresh)}
         progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
         self._earlier_batches = progress["current"]["ready"] if progress["is_last_batch"] else None
+
+
+@torch.no_grad()
+def check_converging(network: Network, epoch: int, final: bool) -> None:
+    """Only the `final` model must give finite logits: until then, BatchNorm's stored statistics may lag the weights."""
+    assert network.architecture is not None
+    example = example_for(network.architecture).to(next(network.parameters()))
+    if not_finite(network) or (final and not deepcopy(network).eval()(example).isfinite().all()):
+        raise ValueError(
+            f"Training diverged in epoch {epoch + 1}: the weights or the logits are no longer finite, and were not "
+            "saved. Lower --recipe.lr, or set --trainer.gradient_clip_val."
+        )

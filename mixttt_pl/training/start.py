@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+from torch import nn
 
 from mixttt_pl.data.builtin.digits import SIZE as DIGIT_SIZE
 from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.training_images import SourceData, source_classes
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture
-from mixttt_pl.models.backbones.assembly import DEPTHS
 from mixttt_pl.models.backbones.build import build, default_architecture
 from mixttt_pl.models.copying import copy_model
 from mixttt_pl.models.load import Opened, is_pretrained, open_model
-from mixttt_pl.models.network import Network
+from mixttt_pl.models.network import DEPTHS, Network
 from mixttt_pl.models.options import ModelOptions
-from mixttt_pl.models.weights.transfer import start_from
+from mixttt_pl.models.weights.state_dicts import fill
 from mixttt_pl.source.pool import MAX_POOL_BYTES
 from mixttt_pl.source.summarise import IMAGES, summarise
 from mixttt_pl.source.summary import FEWEST_IMAGES
@@ -76,9 +76,8 @@ def prepare(model: ModelOptions, options: DataOptions, seed: int, pretrained: bo
     if architecture.classes not in (None, data.training.classes):
         raise ValueError("fit takes the class names from the data: leave out --model.classes.")
     pixel_range = data.deep_range and list(data.deep_range)
-    network = build(
-        replace(architecture, classes=data.training.classes, pixel_range=pixel_range), pretrained and not donor
-    )
+    architecture = replace(architecture, classes=data.training.classes, pixel_range=pixel_range)
+    network = build(architecture, pretrained and not donor)
     network.layout = None
     if donor is not None:
         start = digest([checkpoint.fingerprint(donor.network), donor.classes])
@@ -96,3 +95,28 @@ def _donor(name: str, model: ModelOptions, options: DataOptions) -> Opened:
     names = ["backbone", "channels", *(["norm"] if donor.architecture.backbone in DEPTHS else [])]
     model.check_against(donor.architecture, name, names)
     return donor
+
+
+def start_from(network: Network, donor: Network) -> bool:
+    """Copies all but the auxiliary heads, and the last layer only if the classes are the same. Tells if they are.
+
+    The two share a backbone, but may be cut into encoder and classifier at different depths.
+    """
+    assert network.architecture is not None and donor.architecture is not None
+    layers = list(zip(_main_layers(network), _main_layers(donor), strict=True))
+    own_classes, given_classes = network.architecture.classes or [], donor.architecture.classes or []
+    same_outputs = network.architecture.output_count == donor.architecture.output_count
+    same_classes = same_outputs and sorted(own_classes) == sorted(given_classes)
+    for own, given in layers if same_classes else layers[:-1]:
+        weights = given.state_dict()
+        fill(own, weights, {key: key for key in weights}, "The weights to start from do not fit this image size")
+    if same_classes:
+        rows = [given_classes.index(name) for name in own_classes]
+        for value in layers[-1][0].state_dict().values():
+            value.copy_(value[rows])
+    return same_classes
+
+
+def _main_layers(network: Network) -> list[nn.Module]:
+    top = network.classifier
+    return [*network.encoder.children(), *(top.children() if isinstance(top, nn.Sequential) else [top])]

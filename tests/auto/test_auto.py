@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 
 from mixttt_pl import adapt
 from mixttt_pl.methods.auto import clusters, constants, trial
-from mixttt_pl.methods.auto.sums import Weight
+from mixttt_pl.methods.auto.correction import Weight
 from mixttt_pl.methods.auto.votes import ClassOrder
 from mixttt_pl.tasks.classification import Classification
 

@@ -24,9 +24,9 @@ from mixttt_pl.data.options import DataOptions, ShiftOptions
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.shifts import match_labels
 from mixttt_pl.evaluation.evaluate import evaluate
+from mixttt_pl.evaluation.inputs import read_partners
 from mixttt_pl.evaluation.request import Request
 from mixttt_pl.methods.settings import changed, read_method
-from mixttt_pl.source.partners import read_partners
 from mixttt_pl.storage.presets import presets
 
 RUN, OTHER = Path("run"), Path("other")

@@ -10,8 +10,7 @@ from mixttt_pl import load
 from mixttt_pl.models.checkpoint import fingerprint
 from mixttt_pl.storage.presets import find_config, presets, read_yaml
 from mixttt_pl.training.module import SourceModule
-from mixttt_pl.training.muon import orthogonalise
-from mixttt_pl.training.recipe import Recipe
+from mixttt_pl.training.recipe import Recipe, orthogonalise
 
 
 @pytest.fixture

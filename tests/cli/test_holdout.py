@@ -11,11 +11,16 @@ from helpers import coloured
 from mixttt_pl.data.options import DataOptions, ShiftOptions
 from mixttt_pl.data.training_images import SourceData
 from mixttt_pl.evaluation.inputs import Inputs
+from mixttt_pl.evaluation.request import Request
 from mixttt_pl.methods.settings import read_method
 
 
 def scored(checkpoint, **options):
-    images = Inputs(str(checkpoint), ShiftOptions(source="train", **options), held_out=True).shifts(0)[0].images
+    images = (
+        Inputs(Request(ckpt_path=str(checkpoint), data=ShiftOptions(source="train", **options)), "validate")
+        .shifts(0)[0]
+        .images
+    )
     return [Path(images.path(row)) for row in range(len(images))]
 
 
@@ -32,7 +37,7 @@ def test_the_same_pictures_are_held_out_after_the_folder_changes(rotation):
     held[0] = held[0].rename(held[0].with_name("renamed.png"))
     held.pop().unlink()
     assert scored(rotation) == held
-    inputs = Inputs(str(rotation), ShiftOptions(source="train"), True)
+    inputs = Inputs(Request(ckpt_path=str(rotation), data=ShiftOptions(source="train")), "validate")
     pooled, lazy = (inputs.source_for(read_method(name), 0) for name in ("mixttt", "auto"))
     assert len(pooled.images) == 38 and lazy.record == pooled.record and not torch.is_tensor(lazy.images)
     with pytest.raises(ValueError, match="held out 4 images, and was trained on the rest"):

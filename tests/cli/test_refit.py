@@ -64,7 +64,7 @@ def test_starts_from_a_users_grey_weights_with_oblong_pictures(train):
     mixttt("fit", "--data.images", train, "--init_from=weights.pth", *flags, "--out=out")
     network = load("out/model.ckpt")
     assert torch.equal(network.classifier.weight, model.fc.weight) and network.architecture.classes == CLASSES
-    assert str(network.architecture.preprocessing) == "8 x 12 grey (resize shorter, bilinear, crop share 0.95)"
+    assert str(network.architecture.preprocessing) == "8 x 12 grey (resize shorter, bilinear, crop_pct 0.95)"
 
 
 @pytest.mark.parametrize("released", [False, True])

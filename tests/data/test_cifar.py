@@ -15,13 +15,11 @@ from PIL import Image
 from torchvision.datasets import CIFAR10
 
 from mixttt_pl import load
-from mixttt_pl.data.builtin import cifar_c
-from mixttt_pl.data.builtin.cifar import CIFAR10_CLASSES, cifar
+from mixttt_pl.data.builtin.cifar import ARCHIVES, CIFAR10_CLASSES, cifar, cifar_c
 from mixttt_pl.data.corruptions.apply import corrupt
-from mixttt_pl.data.holdout import recorded_rows
 from mixttt_pl.data.options import DataOptions
-from mixttt_pl.data.training_images import split_source
-from mixttt_pl.source.partners import read_partners
+from mixttt_pl.data.training_images import recorded_rows, split_source
+from mixttt_pl.evaluation.inputs import read_partners
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 32, 32, 3), np.uint8)
 LABELS = [3, 8, 8, 0, 6, 6, 1, 9, 2, 4]
@@ -55,7 +53,7 @@ def test_corrupt_writes_the_official_layout_and_test_reads_it(release):
     assert (stored.shape, stored.dtype) == ((50, 32, 32, 3), np.uint8)
     np.testing.assert_array_equal(stored[23], corrupt(PIXELS[3], "fog", 3, 0, 3))
     assert np.load(release / "CIFAR-10-C" / "labels.npy").tolist() == LABELS * 5
-    images = cifar_c.cifar_c("cifar10", release, "fog", 3, CIFAR10_CLASSES, False)
+    images = cifar_c("cifar10", release, "fog", 3, CIFAR10_CLASSES, False)
     assert isinstance(images.pixels, np.memmap) and np.array_equal(images.read(3), stored[23])
     mixttt(*TEST, "--data.shifts", "[fog,clean]", "--data.severity", "[1,3]", "--data.limit", 4)
     found = results(release.parent / "run")
@@ -94,7 +92,7 @@ def served(tmp_path, server, monkeypatch):
             archive.add(name, f"CIFAR-10-C/{name}")
     served = tmp_path / "served.tar"
     md5 = hashlib.md5(served.read_bytes()).hexdigest()
-    monkeypatch.setitem(cifar_c.ARCHIVES, "cifar10", (f"{server}/served.tar", md5))
+    monkeypatch.setitem(ARCHIVES, "cifar10", (f"{server}/served.tar", md5))
     return served
 
 
@@ -104,8 +102,8 @@ def test_an_interrupted_unpacking_is_repaired_from_its_archive(tmp_path, served)
     (folder / "labels.npy").write_bytes((tmp_path / "labels.npy").read_bytes())
     (folder / "fog.npy").write_bytes((tmp_path / "fog.npy").read_bytes()[:5000])
     with pytest.raises(FileNotFoundError, match=r"cut short.*--data\.download true"):
-        cifar_c.cifar_c("cifar10", folder.parent, "fog", 5, CIFAR10_CLASSES, False)
-    images = cifar_c.cifar_c("cifar10", folder.parent, "fog", 5, CIFAR10_CLASSES, True)
+        cifar_c("cifar10", folder.parent, "fog", 5, CIFAR10_CLASSES, False)
+    images = cifar_c("cifar10", folder.parent, "fog", 5, CIFAR10_CLASSES, True)
     np.testing.assert_array_equal(images.pixels, PIXELS[:10])
     assert not (tmp_path / "data" / "CIFAR-10-C.tar").exists()
 
@@ -115,10 +113,10 @@ def test_a_silent_server_ends_the_download(tmp_path, monkeypatch):
     monkeypatch.setattr("mixttt_pl.data.builtin.cifar.TIMEOUT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/a.tar"
-        monkeypatch.setitem(cifar_c.ARCHIVES, "cifar10", (url, "0"))
+        monkeypatch.setitem(ARCHIVES, "cifar10", (url, "0"))
         monkeypatch.setattr(CIFAR10, "url", url)
         with pytest.raises(OSError, match="timed out"):
-            cifar_c.cifar_c("cifar10", tmp_path, "fog", 5, CIFAR10_CLASSES, True)
+            cifar_c("cifar10", tmp_path, "fog", 5, CIFAR10_CLASSES, True)
         with pytest.raises(OSError, match="timed out"):
             cifar("cifar10", tmp_path, False, True)
     assert socket.getdefaulttimeout() is None

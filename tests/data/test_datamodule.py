@@ -10,8 +10,8 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from mixttt_pl.common.tensors import as_floats
+from mixttt_pl.data.loaders.batches import labelled_source
 from mixttt_pl.data.loaders.datamodule import ModuleData
-from mixttt_pl.data.loaders.gathering import labelled_source
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.data.streams import ShiftData
@@ -51,7 +51,7 @@ def test_the_normalisation_is_found_and_undone_exactly(photos, train):
     (shift,) = data.shifts(CLASSES, 0, True)
     assert torch.equal(pixels(shift.images), pixels(plain)) and shift.images.labels.tolist() == test.targets
     assert sorted(shift.indices.tolist()) == list(range(15)) != shift.indices.tolist()
-    partners, _ = data.partners(12, 0)
+    partners = data.partners(12, 0)
     assert partners.shape == (12, 3, 12, 12) and set(partners.float().mean((2, 3)).argmax(1).tolist()) == {0, 1, 2}
 
 
@@ -123,7 +123,7 @@ def test_a_random_split_never_puts_a_scored_image_among_the_source_images(stage)
         test_dataloader = val_dataloader
 
     data = ModuleData(Split(), ShiftOptions(), stage)
-    both = torch.cat([pixels(data.shifts(CLASSES, 0, True)[0].images), data.partners(40, 0)[0]])
+    both = torch.cat([pixels(data.shifts(CLASSES, 0, True)[0].images), data.partners(40, 0)])
     assert sorted(both[:, 0, 0, 0].tolist()) == list(range(40))
 
 

@@ -149,6 +149,26 @@ def test_lzw_which_tifffile_cannot_unpack_alone():
     np.testing.assert_array_equal(decode(Path("a.tif"), None, (0, 4095)), GREY)
 
 
+def lzw_tiff(values, **options):
+    """A strip for each plane, in which each byte follows a clear code."""
+    bits = ["".join(f"{256:09b}{byte:09b}" for byte in plane.tobytes()) + f"{257:09b}" for plane in values]
+    strips = (np.packbits(list(map(int, strip))).tobytes() for strip in bits)
+    path = tiff(strips, shape=values.squeeze().shape, dtype=values.dtype, compression="zlib", **options)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages.first.tags["Compression"].overwrite(tifffile.COMPRESSION.LZW)
+    return path
+
+
+def test_lzw_that_pillow_would_misread_is_refused():
+    planes = TWELVE.transpose(2, 0, 1)
+    with pytest.raises(UnreadableImageError, match="separate planes"):
+        decode(lzw_tiff(planes, photometric="rgb", planarconfig="separate"), None, (0, 4095))
+    for kind in ("i2", "i4", "f4"):
+        np.testing.assert_array_equal(decode(lzw_tiff(planes[:1].astype(f"<{kind}")), None, (0, 4095)), GREY)
+        with pytest.raises(UnreadableImageError, match="big-endian"):
+            decode(lzw_tiff(planes[:1].astype(f">{kind}"), byteorder=">"), None, (0, 4095))
+
+
 def test_pillows_settings_stay_as_they_are():
     IMAGE.save("a.png")
     decode(Path("a.png"), None)

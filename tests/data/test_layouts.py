@@ -10,8 +10,7 @@ from PIL import Image
 from mixttt_pl.data.classes import match_classes
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.pictures.folder import FolderImages
-from mixttt_pl.data.shifts import shifts_to_test
-from mixttt_pl.data.subset import restrict
+from mixttt_pl.data.shifts import restrict, shifts_to_test
 
 PETS = ["cat", "dog", "fish"]
 
@@ -136,7 +135,7 @@ def test_an_interrupted_corrupt_is_refused_until_it_is_finished(monkeypatch, wri
         return pixels
 
     with monkeypatch.context() as patch, pytest.raises((KeyboardInterrupt, SystemExit)):
-        patch.setattr("mixttt_pl.data.pictures.folder_c.corrupt", interrupting)
+        patch.setattr("mixttt_pl.data.pictures.generated.corrupt", interrupting)
         mixttt(*CORRUPT)
     for images in ("in-C", "in-C/contrast/5"):
         with pytest.raises(ValueError, match=r"unfinished: it holds . of 3"):

@@ -24,7 +24,7 @@ from torchmetrics.classification import MulticlassJaccardIndex, MultilabelAUROC
 
 from mixttt_pl import AdaptiveClassifier, Loop, adapt
 from mixttt_pl.storage.journal import Journal
-from mixttt_pl.tasks import masks as mask_files
+from mixttt_pl.tasks import segmentation
 from mixttt_pl.tasks.multilabel import Multilabel
 
 RUN, COUNT = Path("run"), 16
@@ -96,7 +96,7 @@ def test_the_scores_are_those_of_the_written_masks_and_the_report_agrees(site, c
             assert [own[f"{model}dice"] for own in shift["by_class"]] == pytest.approx(dice)
             assert shift[f"{model}miou"] == pytest.approx(iou.mean())
     assert shift["miou"] > shift["source_miou"] + 10 and shift["health"]["images"] == COUNT
-    assert f"{shift['miou']:.1f}" in printed and "IoU by class" in printed
+    assert f"{shift['miou']:.1f}" in printed and "IoU by class, without clean" in printed
     assert Image.open(RUN / predictions(RUN)[0]["mask"]).mode == "P"
     logged = EventAccumulator(str(RUN / "tensorboard")).Reload()
     assert logged.Scalars("miou/pixelate_5")[0].value == pytest.approx(shift["miou"])
@@ -175,16 +175,16 @@ def test_an_export_gives_the_masks_of_auto_offline(site, capsys):
 
 @pytest.mark.parametrize("classes", [2, 19, 300])
 def test_a_mask_is_decoded_in_parts_and_stored_exactly(classes, monkeypatch):
-    monkeypatch.setattr(mask_files, "ENLARGED_AT_ONCE", 3 * 20 * 30)
+    monkeypatch.setattr(segmentation, "ENLARGED_AT_ONCE", 3 * 20 * 30)
     logits = torch.randn(classes, 7, 9)
-    mask_files.write_mask(mask_files.decode(logits, (20, 30)), classes, Path("mask.png"))
+    segmentation.write_mask(segmentation.decode(logits, (20, 30)), classes, Path("mask.png"))
     expected = F.interpolate(logits[None], (20, 30), mode="bilinear").argmax(1)[0]
     assert np.array_equal(Image.open("mask.png"), expected)
 
 
-def test_the_usual_batch_size_shrinks_for_large_pictures(site, monkeypatch):
+def test_the_batch_size_is_an_upper_limit_for_large_pictures(site, monkeypatch):
     monkeypatch.setattr("mixttt_pl.tasks.segmentation.BATCH_PIXELS", 5 * 24 * 32)
-    for more, size in (([], 5), (["--data.batch_size=9"], 9)):
+    for more, size in ((["--data.batch_size=9"], 5), (["--data.batch_size=3"], 3)):
         mixttt("predict", "-c=norm", *flags(site, labelled=False), *more, "--health=false", f"--out={size}")
         assert results(Path(str(size)))["batch_size"] == size
 

@@ -7,7 +7,7 @@ from torchvision.transforms.v2.functional import adjust_hue, pil_to_tensor, to_p
 
 from mixttt_pl.common import augment
 from mixttt_pl.common.draws import Draws
-from mixttt_pl.methods.augmix import OPERATIONS, operate, operate_on_device
+from mixttt_pl.methods.memo import OPERATIONS, operate, operate_on_device
 
 
 def draws():

@@ -10,7 +10,7 @@ from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.models.backbones.build import build, default_architecture
 from mixttt_pl.models.backbones.libraries import library_model
 from mixttt_pl.models.network import CHANNELS_LAST_CRASHES
-from mixttt_pl.models.weights.transfer import start_from
+from mixttt_pl.training.start import start_from
 
 TEN = list("0123456789")
 

@@ -16,8 +16,8 @@ from torch.testing import assert_close
 
 from mixttt_pl import load
 from mixttt_pl.models import checkpoint
-from mixttt_pl.models.backbones.assembly import around
 from mixttt_pl.models.load import open_model
+from mixttt_pl.models.network import around
 from mixttt_pl.models.options import ModelOptions
 
 IMAGES = pictures(2, size=16, dtype=torch.float32)

@@ -117,7 +117,7 @@ def test_an_endless_source_ends_unless_it_is_sorted(monkeypatch):
         def __iter__(self):
             return cycle(self.items)
 
-    monkeypatch.setattr("mixttt_pl.data.loaders.gathering.MOST_READ", 300)
+    monkeypatch.setattr("mixttt_pl.data.loaders.batches.MOST_READ", 300)
     assert summarise(normalising(), Endless(*pixels(True)), count=100).count == 100
     with pytest.raises(ValueError, match="one class after another"):
         summarise(normalising(), Endless(*by_class(*pixels(True, 500))), count=100)

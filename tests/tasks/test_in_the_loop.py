@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 from mixttt_pl import adapt, summarise
 from mixttt_pl.methods.auto import constants
-from mixttt_pl.tasks.choice import TASKS
+from mixttt_pl.tasks.outputs import TASKS
 
 SOURCE = scenes(128)[0]
 IMAGES, MASKS = scenes(64, seed=1)

@@ -5,18 +5,10 @@ import hashlib
 import numpy as np
 from PIL import Image
 
-from mixttt_pl.data.corruptions import blur, digital, noise, spatter, weather
+from mixttt_pl.data.corruptions import functions
 from mixttt_pl.data.corruptions.filters import to_bytes
-from mixttt_pl.data.corruptions.names import ALL
-from mixttt_pl.data.corruptions.parameters import LARGE, LARGEST_SMALL_SIDE, SMALL
+from mixttt_pl.data.corruptions.names import ALL, LARGE, LARGEST_SMALL_SIDE, SMALL
 from mixttt_pl.data.images import Images, Relabelled, rounded_to_bytes
-
-FUNCTIONS = {
-    name: getattr(module, name)
-    for module in (noise, blur, weather, digital, spatter)
-    for name in ALL
-    if hasattr(module, name)
-}
 
 
 def corrupt(pixels: np.ndarray, name: str, severity: int, seed: int, index: int) -> np.ndarray:
@@ -25,10 +17,11 @@ def corrupt(pixels: np.ndarray, name: str, severity: int, seed: int, index: int)
         coloured = corrupt(pixels.repeat(3, 2), name, severity, seed, index)
         return np.atleast_3d(np.asarray(Image.fromarray(coloured).convert("L")))
     arguments = (SMALL if min(pixels.shape[:2]) <= LARGEST_SMALL_SIDE else LARGE)[name][severity - 1]
+    arguments = arguments if isinstance(arguments, tuple) else [arguments]
     rng = np.random.default_rng([seed, ALL.index(name), severity, index])
     pixels = np.ascontiguousarray(pixels)  # The layout sets the order of sums, and so a few truncated values.
     try:
-        return to_bytes(FUNCTIONS[name](pixels / 255, rng, *arguments if isinstance(arguments, tuple) else [arguments]))
+        return to_bytes(getattr(functions, name)(pixels / 255, rng, *arguments))
     except ModuleNotFoundError as error:
         raise ValueError(f"{name} needs the extra: install mixttt-pl with [corrupt]. ({error})") from error
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from mixttt_pl.data.classes import ClassNames, whole_number
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.labels.picture_names import PictureNames, without_suffix
-from mixttt_pl.data.labels.table import Row, read_rows
+from mixttt_pl.data.labels.table import PictureNames, Row, read_rows, without_suffix
 
 PICTURE_HEADING = re.compile(r"(file|image|img|picture|photo)s?(file|filename|name|path|id)?|path|name|id")
 LABEL_HEADING = re.compile(r"(true)?(label|class|category|target)(s|es)?(name|id|idx|index)?|y|groundtruth")

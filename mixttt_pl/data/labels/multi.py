@@ -1,6 +1,5 @@
 """Reads a table in which a picture has any number of labels."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from mixttt_pl.data.classes import ClassNames, match_classes, some
 from mixttt_pl.data.images import UNLABELLED, Truth
 from mixttt_pl.data.labels.columns import LABEL_HEADING, Table, class_of_heading, heading, label_column, mark, reading
 from mixttt_pl.data.labels.table import Row
+from mixttt_pl.storage.identity import array_digest
 
 LIST_HEADING = re.compile(rf"{LABEL_HEADING.pattern}|tags?|findings?(labels?)?")
 NO_LABEL = ["No Finding", "No Findings", "none"]
@@ -32,7 +32,7 @@ class LabelSets(Truth):
         return str(self.table)
 
     def digest(self) -> str:
-        return hashlib.sha256(self.labels.tobytes()).hexdigest()
+        return array_digest(self.labels)
 
 
 def read_label_sets(
@@ -126,11 +126,12 @@ def _fill_from_lists(labels: np.ndarray, table: Table, known: ClassNames, ignore
 def _list_column(table: Table, rows: list[Row], known: ClassNames, split: Callable[[str], list[str]]) -> int:
     """A column of numbers, such as ages, counts only with a heading such as 'labels', or as the only one."""
     columns = range(max(len(row.cells) for row in rows))
-    likely = [column for column, cell in table.other_headings().items() if LIST_HEADING.fullmatch(heading(cell))] or [
-        column
-        for column in columns
-        if any(known.named(name) and not name.isdigit() for row in rows for name in split(row[column]))
-    ]
+
+    def holds_names(column: int) -> bool:
+        return any(known.named(name) and not name.isdigit() for row in rows for name in split(row[column]))
+
+    headed = [column for column, cell in table.other_headings().items() if LIST_HEADING.fullmatch(heading(cell))]
+    likely = headed or list(filter(holds_names, columns))
     if not likely and len(table.other_headings()) > 1:
         raise ValueError(
             f"No column is headed by one of the model's classes ({some(known.classes)}), or by 'labels'. Name the "

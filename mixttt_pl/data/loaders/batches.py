@@ -1,12 +1,12 @@
-"""Other people's DataLoaders: their batches, their normalisation, and their images as ours."""
+"""Other people's DataLoaders: their batches, their normalisation, and their images as ours, kept in temporary files."""
 
 import hashlib
 import random
 import tempfile
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,21 +14,27 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, Subset
+from torch.utils.data import DataLoader, IterableDataset, RandomSampler, Subset, TensorDataset
 
-from mixttt_pl.common.checks import RANGE_SLACK
+from mixttt_pl.common.checks import RANGE_SLACK, check_images, check_same_shape
 from mixttt_pl.common.draws import choose
 from mixttt_pl.common.tensors import as_bytes
+from mixttt_pl.data.corruptions.names import CLEAN
 from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.order import comes_by_class
 
 Normalisation = tuple[list[float], list[float]]
 Batch = tuple[Tensor, Tensor | None]
 IMAGES_FOR_SCALE = 32
+LOOKED_AT = 128
+"""The images at the start of a loader that show whether one class comes after another."""
 IMAGE_KEYS = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
 LABEL_KEYS = ("label", "labels", "target", "targets", "y", "class")
 # Where data sets, loaders and pipelines keep one another.
 HOLDERS = ("dataset", "datasets", "subset", "transform", "transforms")
+
+MOST_READ = 100_000
+"""Of a source that cannot be indexed, which may have no end."""
 
 
 def split_batch(batch: Any) -> Batch:
@@ -133,11 +139,8 @@ def sampled(loader: Any, count: int, seed: int) -> Any:
 
 
 def is_indexed(loader: Any) -> bool:
-    return (
-        isinstance(loader, DataLoader)
-        and not isinstance(loader.dataset, IterableDataset)
-        and loader.batch_sampler is not None
-    )
+    has_indices = isinstance(loader, DataLoader) and not isinstance(loader.dataset, IterableDataset)
+    return has_indices and loader.batch_sampler is not None
 
 
 def over(loader: DataLoader, indices: list[int]) -> DataLoader:
@@ -220,3 +223,91 @@ def stand_in_trainer(stage: str) -> SimpleNamespace:
     stages = {"validating": stage == "validate", "testing": stage == "test", "predicting": stage == "predict"}
     devices = {"world_size": 1, "num_devices": 1, "global_rank": 0, "local_rank": 0, "is_global_zero": True}
     return SimpleNamespace(training=False, sanity_checking=False, current_epoch=0, global_step=0, **stages, **devices)
+
+
+def named_loaders(loaders: Any) -> dict[str, Any]:
+    """From whatever a dataloader hook may return."""
+    loaders = getattr(loaders, "iterables", loaders)  # A CombinedLoader
+    if isinstance(loaders, Mapping):
+        return {str(name): loader for name, loader in loaders.items()}
+    if not isinstance(loaders, list | tuple):
+        return {CLEAN: loaders}
+    return {CLEAN: loaders[0]} if len(loaders) == 1 else {f"loader_{n}": loader for n, loader in enumerate(loaders)}
+
+
+def targets_of(batch: Any) -> Tensor | None:
+    """A batch's masks or label vectors, as the loader gives them."""
+    if isinstance(batch, Mapping):
+        found = [batch[key] for key in ("mask", "masks", *LABEL_KEYS) if key in batch]
+    else:
+        found = list(batch[1:]) if isinstance(batch, tuple | list) else []
+    return found[0] if found and isinstance(found[0], Tensor) else None
+
+
+def shuffled_rows(
+    loader: Any, read: Callable[[Any], Batch], batches: float, seed: int
+) -> Iterator[tuple[list[int], Tensor]]:
+    """If its first `batches` come class by class: batches of their images in a random order, each with its places."""
+    if not is_indexed(loader) or isinstance(loader.sampler, RandomSampler):
+        return
+    with fixed_draws():
+        indices = [
+            int(index) for number, batch in enumerate(loader.batch_sampler) if number < batches for index in batch
+        ]
+        first = [read(batch)[1] for batch in over(loader, indices[:LOOKED_AT])]
+    if any(labels is None for labels in first) or not comes_by_class(torch.cat(first).tolist()):  # type: ignore[arg-type]
+        return
+    places, start = np.random.default_rng(seed).permutation(len(indices)).tolist(), 0
+    for batch in over(loader, [indices[place] for place in places]):
+        images, _ = read(batch)
+        yield places[start : start + len(images)], images
+        start += len(images)
+
+
+def labelled_source(loader: Any, count: int, seed: int, normalisation: Normalisation | None = None) -> TensorDataset:
+    """Up to `count` of a DataLoader's images as uint8, with its normalisation undone, and their labels.
+
+    Args:
+        normalisation: Assumed for images outside [0, 1], if the loader does not show its own.
+    """
+    with fixed_draws():
+        first, batches = first_images(map(split_batch, sampled(loader, count, seed)))
+        assumed = None if are_pixels(first) else normalisation
+        return gathered(batches, count, seed, find_normalisation(first, loader) or assumed)
+
+
+def gathered(batches: Iterable[Batch], count: int, seed: int, normalisation: Normalisation | None) -> TensorDataset:
+    """An even sample of `count` images from all the batches, as bytes in a temporary file, and their labels.
+
+    With a `normalisation` undone they may overshoot [0, 1], as erased ones do.
+    """
+    rng, shape = np.random.default_rng(seed), None
+    labels: list[int] = []
+    all_labels = []
+    with tempfile.TemporaryFile() as file:
+        for seen, (image, label) in enumerate(islice(_as_bytes(batches, normalisation), max(count, MOST_READ))):
+            check_same_shape(shape := shape or image.shape, image.shape)
+            all_labels.append(label)
+            place = seen if seen < count else int(rng.integers(seen + 1))  # Reservoir sampling.
+            if place < count:
+                file.seek(place * image.numel())
+                file.write(image.contiguous().numpy().data)
+                labels[place : place + 1] = [label]
+        if len(all_labels) == MOST_READ > count and len({*all_labels}) > 1 and comes_by_class(all_labels):
+            raise ValueError(
+                f"The source gives one class after another, and only its first {MOST_READ:,} images are read. "
+                "Shuffle it, or give a Dataset that can be indexed."
+            )
+        assert shape is not None
+        file.flush()
+        images = torch.from_numpy(np.memmap(file, np.uint8, "r+", shape=(len(labels), *shape)))
+    return TensorDataset(images, torch.tensor(labels))
+
+
+def _as_bytes(batches: Iterable[Batch], normalisation: Normalisation | None) -> Iterator[tuple[Tensor, int]]:
+    for images, labels in batches:
+        pixels = denormalised(images, normalisation)
+        if normalisation is None:
+            check_images(pixels, name="source images")
+        numbers = [UNLABELLED] * len(pixels) if labels is None else labels.tolist()
+        yield from zip(as_bytes(pixels), numbers, strict=True)

@@ -1,6 +1,6 @@
 """Any LightningDataModule as shifts and source images."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,15 +22,15 @@ from mixttt_pl.data.loaders.batches import (
     find_normalisation,
     first_images,
     fixed_draws,
+    gathered,
+    named_loaders,
     sampled,
     split_batch,
     stand_in_trainer,
 )
-from mixttt_pl.data.loaders.gathering import gathered
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.data.order import comes_by_class
+from mixttt_pl.data.order import Shift, comes_by_class
 from mixttt_pl.data.shifts import domain_shifts, shifts_of
-from mixttt_pl.data.visits import Shift
 
 # Each stage's loaders: the first that the data module defines. Tuning never falls back on the test images.
 HOOKS = {
@@ -103,7 +103,7 @@ class ModuleData:
         if not self.pixels_known:
             raise ValueError(
                 f"{what} works on pixels in [0, 1], and the data module normalises them in a way that cannot be "
-                f"found. Give its mean and deviation as {FLAGS}."
+                f"found. Give its mean and standard deviation as {FLAGS}."
             )
 
     def shifts(self, classes: list[str], seed: int, labelled: bool) -> list[Shift]:
@@ -124,8 +124,8 @@ class ModuleData:
             self.require_pixels("A corruption")
         return shifts_of(self._images[CLEAN], self.options, seed)
 
-    def partners(self, count: int, seed: int) -> tuple[Tensor, list[str]]:
-        """Up to `count` uint8 training images, and no problems, in the form of `read_partners`."""
+    def partners(self, count: int, seed: int) -> Tensor:
+        """Up to `count` uint8 training images."""
         if not self.has_source:
             raise ValueError(
                 "This method needs source images: give the data module a train_dataloader, or --data.source."
@@ -134,13 +134,13 @@ class ModuleData:
         images, _ = self.training_images(count, seed).tensors
         if images.shape[1:] != self.shape:
             raise ValueError(f"The training images are {tuple(images.shape[1:])}, and the others {self.shape}.")
-        return images, []
+        return images
 
     def training_images(self, count: int, seed: int) -> TensorDataset:
         """Up to `count` uint8 images on the scale of the shifts' images, and their labels."""
         with fixed_draws():
             self._set_up("fit")
-            loader = next(iter(_named(self.module.train_dataloader()).values()))
+            loader = next(iter(named_loaders(self.module.train_dataloader()).values()))
             start, batches = first_images(self._batches(sampled(loader, count, seed), 0))
             normalisation = find_normalisation(start, loader) or self._normalisation
             return gathered(batches, count, seed, normalisation if self.pixels_known else (self.mean, self.std))
@@ -153,7 +153,7 @@ class ModuleData:
         self.module.trainer = stand_in_trainer(self.stage)
         self.module.prepare_data()
         self._set_up(HOOKS[self.stage][hook])
-        loaders = _named(getattr(self.module, hook)())
+        loaders = named_loaders(getattr(self.module, hook)())
         if list(loaders) == [CLEAN]:
             return loaders
         return {name: loaders[name] for name in checked(asked or loaders, tuple(loaders))}
@@ -181,19 +181,10 @@ class ModuleData:
             return self._normalisation or ([0.0], [1 / 255 if self._gives_bytes else 1.0])
         if self._normalisation is not None:
             raise ValueError(
-                f"With the mean {self._normalisation[0]} and the deviation {self._normalisation[1]} undone, the data "
+                f"With the mean {self._normalisation[0]} and the std {self._normalisation[1]} undone, the data "
                 f"module's pixels span [{low:.3g}, {high:.3g}], not [0, 1]. Give those that it uses as {FLAGS}."
             )
         self.pixels_known, span = False, max(high - low, 2.0)
         for images in self._images.values():
             images.offset, images.scale = low, span
         return [-low / span], [1 / span]
-
-
-def _named(loaders: Any) -> dict[str, Any]:
-    loaders = getattr(loaders, "iterables", loaders)  # A CombinedLoader
-    if isinstance(loaders, Mapping):
-        return {str(name): loader for name, loader in loaders.items()}
-    if not isinstance(loaders, list | tuple):
-        return {CLEAN: loaders}
-    return {CLEAN: loaders[0]} if len(loaders) == 1 else {f"loader_{n}": loader for n, loader in enumerate(loaders)}

@@ -3,26 +3,33 @@
 import copy
 import hashlib
 import logging
+import math
 import os
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
 from mixttt_pl.data.classes import some
-from mixttt_pl.data.images import UNLABELLED, Images
+from mixttt_pl.data.images import UNLABELLED, Images, UnreadableImageError
 from mixttt_pl.data.labels.single import read_labels
 from mixttt_pl.data.options import black_and_white
 from mixttt_pl.data.order import is_sorted_by_class
-from mixttt_pl.data.pictures.decode import decode, shown_size
-from mixttt_pl.data.pictures.depth import FULL_RANGE, PixelRange
-from mixttt_pl.data.pictures.listing import FORMAT_NAMES, canonical, list_files, natural_order
-from mixttt_pl.data.pictures.survey import check_range, spaced, survey
+from mixttt_pl.data.pictures.decode import FULL_RANGE, PixelRange, decode, header, shown_size, unscaled_values
+from mixttt_pl.data.pictures.listing import FORMAT_NAMES, canonical, list_files, natural_order, suffix
 from mixttt_pl.data.preprocessing import Preprocessing
 
 SURVEYED = 128
+
+ONE_PAGE_OF_8_BITS = (".jpg", ".jpeg", ".jpe", ".jfif", ".bmp")
+DECODED = 16
+# Pictures whose brightest pixel is below this share of their range were stored with fewer bits. Where the range is that
+# of the training pictures, it takes more to doubt it, since darkness may be the shift.
+DARK_BELOW, DARK_BELOW_TRAINED = 1 / 4, 1 / 16
+
 log = logging.getLogger(__name__)
 
 
@@ -85,11 +92,8 @@ class FolderImages(Images):
             spellings[name.casefold()].append(name)
         for same in spellings.values():
             if len(same) > 1:
-                log.warning(
-                    "The class folders %s in %s differ only in case. Join them if they are one class.",
-                    some(same),
-                    self.root,
-                )
+                message = "The class folders %s in %s differ only in case. Join them if they are one class."
+                log.warning(message, some(same), self.root)
 
     def below(self, folder: str) -> "FolderImages":
         """The images in a first-level folder. Unless a table gave the labels, its own folders are the classes."""
@@ -154,19 +158,68 @@ class FolderImages(Images):
         self.labels = np.array([numbers.get(folder, UNLABELLED) for folder in folders], np.int64)
 
     def _take_range(self, deep: list[str], trained: PixelRange | None) -> None:
-        has_integers = check_range(self.root, deep, trained)
+        has_integers = check_deep_range(self.root, deep, trained)
         self.deep_range = trained or (FULL_RANGE if has_integers else None)
         self.pixel_range = None if trained == FULL_RANGE else trained
 
     def _name_passed_over(self, others: list[str], paged: list[str]) -> None:
         if others:
-            log.warning(
-                "Leaving out %d files in %s that are not %s: %s.", len(others), self.root, FORMAT_NAMES, some(others)
-            )
+            message = "Leaving out %d files in %s that are not %s: %s."
+            log.warning(message, len(others), self.root, FORMAT_NAMES, some(others))
         if paged:
-            log.warning(
-                "%d files in %s have several pages or frames, and only the first of each is read: %s.",
-                *(len(paged), self.root, some(paged)),
-            )
+            message = "%d files in %s have several pages or frames, and only the first of each is read: %s."
+            log.warning(message, len(paged), self.root, some(paged))
         kinds = {"files_in_other_formats": others, "files_with_unread_pages": paged}
         self.unmatched = {kind: [str(self.root / file) for file in files] for kind, files in kinds.items() if files}
+
+
+def survey(root: Path, files: list[str]) -> tuple[list[str], list[str]]:
+    """The files that have more than one page or frame, and those that have more than 8 bits a channel."""
+    paged, deep = [], []
+    for file in files:
+        if suffix(file) not in ONE_PAGE_OF_8_BITS:
+            with suppress(UnreadableImageError):  # Reading it will report it.
+                pages, is_deep = header(root / file)
+                paged += [file] if pages > 1 else []
+                deep += [file] if is_deep else []
+    return paged, deep
+
+
+def spaced(files: list[str], count: int) -> list[str]:
+    """Up to `count` files, from all over the list."""
+    return files[:: len(files) // count + 1]
+
+
+def check_deep_range(root: Path, deep: list[str], trained: PixelRange | None) -> bool:
+    """Refuses deep files that do not suit the range of the training pictures, or 16 bits if that is unknown.
+
+    The range is never guessed, since a dark 12-bit picture and a bright 10-bit one hold the same values.
+
+    Returns:
+        Whether any of the files is read in that range. Floats are otherwise read as 0 to 1.
+    """
+    black, white = trained or FULL_RANGE
+    lows, highs, too_bright = [], [], []
+    for file in spaced(deep, DECODED):
+        with suppress(UnreadableImageError):
+            values = unscaled_values(root / file)
+            if values is not None and (values.dtype.kind != "f" or (black, white) != FULL_RANGE):
+                lows.append(int(values.min()))
+                highs.append(math.ceil(values.max()))
+                too_bright.append(np.count_nonzero(values > white) > np.count_nonzero(values > black) / 2)
+    if not highs:
+        return False
+    low, high = min(lows), max(highs)
+    mostly_too_bright = 2 * sum(too_bright) >= len(too_bright)
+    if mostly_too_bright if trained else low < black or high > white:
+        effect = "clipped"
+    elif 0 < (median(highs) - black) / (white - black) < (DARK_BELOW_TRAINED if trained else DARK_BELOW):
+        effect = "nearly black"
+    else:
+        return True
+    fitting = f'"[{low},{high}]"' if low < 0 else 2 ** high.bit_length() - 1
+    raise ValueError(
+        f"Pictures in {root} hold values from {low} to {high}. Read as {black:g} to {white:g}"
+        f"{', as in training' if trained else ''}, they would be {effect}. Give their range, as in "
+        f"--data.pixel_range {fitting}."
+    )

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from mixttt_pl.data.classes import ClassNames, some
-from mixttt_pl.data.corruptions.generated import is_generated
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, SEVERITIES, checked
 from mixttt_pl.data.pictures.folder import FolderImages
+from mixttt_pl.data.pictures.generated import is_generated
 from mixttt_pl.data.pictures.listing import canonical, subfolders
 
 LEVELS = {str(severity) for severity in SEVERITIES}

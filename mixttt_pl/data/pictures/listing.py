@@ -124,6 +124,5 @@ def _visible(name: str) -> bool:
 
 def _leads_back(folder: Path, root: Path) -> bool:
     """Whether this is a link to a folder that the walk is already inside."""
-    return folder.is_symlink() and any(
-        (root / above).resolve().is_relative_to(folder.resolve()) for above in folder.relative_to(root).parents
-    )
+    inside = ((root / above).resolve() for above in folder.relative_to(root).parents)
+    return folder.is_symlink() and any(path.is_relative_to(folder.resolve()) for path in inside)

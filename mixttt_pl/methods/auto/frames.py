@@ -72,10 +72,7 @@ def without_repeats(frames: Frames, seen: Seen | None) -> tuple[Frames, Seen]:
     seen = seen or Seen(sketches[:0], frames.detail[:0])
     for start in range(0, len(frames), constants.WINDOW):
         rows, first = slice(start, start + constants.WINDOW), len(seen.sketches)
-        parts = (
-            np.concatenate([seen.sketches, sketches[rows]]),
-            np.concatenate([seen.detail, frames.detail[rows]]),
-        )
+        parts = np.concatenate([seen.sketches, sketches[rows]]), np.concatenate([seen.detail, frames.detail[rows]])
         novel[rows] &= ~_repeats(Seen(*parts), first)
         dropped = first + np.flatnonzero(~novel[rows])
         seen = Seen(*((np.delete(part, dropped, 0) if len(dropped) else part)[-constants.WINDOW :] for part in parts))

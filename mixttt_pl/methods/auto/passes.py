@@ -13,7 +13,6 @@ from mixttt_pl.common.tensors import precise
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Correction, Filter
 from mixttt_pl.methods.auto.frames import Frames
-from mixttt_pl.methods.auto.mirror import kept_classes
 from mixttt_pl.methods.auto.trial import compared
 from mixttt_pl.models.norms import Affine, NormLayer
 from mixttt_pl.models.private import Overrides, PrivateModel, classify
@@ -28,6 +27,12 @@ class Answer(NamedTuple):
 
     def rows(self, mask: np.ndarray) -> "Answer":
         return self if mask.all() else Answer(self.logits[mask], [values[mask] for values in self.activations])
+
+
+def kept_classes(summary: Summary) -> np.ndarray:
+    """A mask of the classes that the source has not shown to change in the mirror."""
+    kept, tried = np.array(summary.mirror_counts or [[0, 0]] * len(summary.prior)).T
+    return (tried < constants.FEWEST_MIRRORED) | (kept >= constants.MIRROR_KEEPS * tried)
 
 
 class Passes:
@@ -45,9 +50,8 @@ class Passes:
     def filtered(self, frames: Frames, found: Filter | None) -> Tensor:
         if found is None:
             return frames.images
-        return self.summary.spectrum.filter(
-            frames.coefficients, gain_at(found.gain, self.summary.shape[1:]), found.offset
-        )
+        gain = gain_at(found.gain, self.summary.shape[1:])
+        return self.summary.spectrum.filter(frames.coefficients, gain, found.offset)
 
     def run(self, filtered: Tensor, correction: Correction) -> Answer:
         """On images that have been through the correction's filter."""
@@ -63,9 +67,8 @@ class Passes:
 
         def watch_and_correct(norm: NormLayer, values: Tensor) -> Affine | None:
             if norm.key in self._watched and norm.key not in means and len(values) == len(images):
-                means[norm.key] = precise(
-                    values.mean(list(range(2, values.ndim))) if values.ndim > 2 else values.clone()
-                )
+                places = list(range(2, values.ndim))
+                means[norm.key] = precise(values.mean(places) if places else values.clone())
             return correct(norm, values)
 
         logits = self.model.run(classify, images, overrides=Overrides(weights, correction=watch_and_correct))

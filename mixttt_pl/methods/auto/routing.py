@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mixttt_pl.methods.auto import constants
-from mixttt_pl.methods.auto.clusters import Cluster, split
+from mixttt_pl.methods.auto.clusters import Block, Cluster, Watch, split
 from mixttt_pl.methods.auto.frames import Frames
 from mixttt_pl.methods.auto.passes import Answer
 from mixttt_pl.methods.auto.shift import NONE, Shift
-from mixttt_pl.methods.auto.watch import Block, Watch
 from mixttt_pl.tasks.task import Task
 
 STRAY = -1
@@ -82,9 +81,8 @@ def after_change(
     shifts, old, novel = list(shifts), shifts[place], frames[frames.novel]
     earlier = old.cluster.members[: -max(len(novel), constants.STRAYS)]
     watches = {name: Watch(watch.usual) for name, watch in old.watches.items()}
-    shifts[place] = replace(
-        old, share=0.0, watches=watches, cluster=Cluster.of(earlier) if len(earlier) else old.cluster
-    )
+    cluster = Cluster.of(earlier) if len(earlier) else old.cluster
+    shifts[place] = replace(old, share=0.0, watches=watches, cluster=cluster)
     block, share = Block.of(novel, own.rows(frames.novel), task), max(old.share, 0.5)
     usual = {k: one.watches[NONE].usual for k, one in enumerate(shifts) if k not in busy and NONE in one.watches}
     distances = {k: known.distance(block) for k, known in usual.items() if known and block.count >= constants.STRAYS}

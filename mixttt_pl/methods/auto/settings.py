@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.checks import bounded, check_bounds
 
 
 @dataclass(frozen=True)
@@ -14,12 +14,11 @@ class FilterSettings:
         limit: The largest gain.
     """
 
-    strength: float = 1.0
-    limit: float = 8.0
+    strength: float = bounded(1.0, low=0, high=2)
+    limit: float = bounded(8.0, low=1)
 
     def __post_init__(self) -> None:
-        check_range("filter.strength", self.strength, 0, 2)
-        check_range("filter.limit", self.limit, 1)
+        check_bounds(self, "filter.")
 
 
 @dataclass(frozen=True)
@@ -30,10 +29,10 @@ class MomentSettings:
         follow: How much of the predicted label distribution to follow. Use 0 if the stream has the source's.
     """
 
-    follow: float = 1.0
+    follow: float = bounded(1.0, low=0, high=1)
 
     def __post_init__(self) -> None:
-        check_range("moments.follow", self.follow, 0, 1)
+        check_bounds(self, "moments.")
 
 
 @dataclass(frozen=True)
@@ -46,11 +45,9 @@ class TeacherSettings:
         decay: The share of the way back to the source weights after each update.
     """
 
-    temperature: float = 0.5
-    mixing: float = 0.0
-    decay: float = 0.01
+    temperature: float = bounded(0.5, low=0.01)
+    mixing: float = bounded(0.0, low=0, high=1)
+    decay: float = bounded(0.01, low=0, high=1)
 
     def __post_init__(self) -> None:
-        check_range("teacher.temperature", self.temperature, 0.01)
-        check_range("teacher.mixing", self.mixing, 0, 1)
-        check_range("teacher.decay", self.decay, 0, 1)
+        check_bounds(self, "teacher.")

@@ -7,16 +7,14 @@ from torch import Tensor
 
 from mixttt_pl.common.tensors import on_host
 from mixttt_pl.methods.auto import constants
-from mixttt_pl.methods.auto.clusters import Cluster
-from mixttt_pl.methods.auto.correction import Correction, fit_filter, spectral_gap
+from mixttt_pl.methods.auto.clusters import Cluster, Watch
+from mixttt_pl.methods.auto.correction import Correction, Sums, fit_filter, spectral_gap
 from mixttt_pl.methods.auto.frames import Frames
 from mixttt_pl.methods.auto.learning import Learner
 from mixttt_pl.methods.auto.passes import Answer, Passes
 from mixttt_pl.methods.auto.settings import FilterSettings, MomentSettings
 from mixttt_pl.methods.auto.statistics import Statistics, measure
-from mixttt_pl.methods.auto.sums import Sums
 from mixttt_pl.methods.auto.trial import Trial, extended
-from mixttt_pl.methods.auto.watch import Watch
 
 NONE, FILTER, STATISTICS, BOTH = "none", "filter", "statistics", "filter and statistics"
 
@@ -103,13 +101,9 @@ class Shift:
             return replace(self, count=count, trial_ends=count + 1)
         if count < self.next_trial:
             return replace(self, count=count)
-        return replace(
-            self,
-            count=count,
-            trial=self.trial and self.trial.faded(2 * constants.RECHECK_IMAGES),
-            trial_ends=count + constants.RECHECK_IMAGES,
-            next_trial=count + min(3 * count, constants.LONGEST_UNCHECKED),
-        )
+        trial = self.trial and self.trial.faded(2 * constants.RECHECK_IMAGES)
+        ends, next_trial = count + constants.RECHECK_IMAGES, count + min(3 * count, constants.LONGEST_UNCHECKED)
+        return replace(self, count=count, trial=trial, trial_ends=ends, next_trial=next_trial)
 
 
 def candidate_names(passes: Passes) -> list[str]:

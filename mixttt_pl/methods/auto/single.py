@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_range
-from mixttt_pl.loop.stage import Stage
+from mixttt_pl.common.checks import bounded
+from mixttt_pl.loop.stage import Predict, Stage
 from mixttt_pl.loop.step import Step
+from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import towards
 from mixttt_pl.models.norms import Affine, Correction, NormLayer, image_moments
 
@@ -24,21 +25,15 @@ class Single(Stage):
         gate: An image is corrected if the mean square of its whitened signature exceeds this; fully from twice this.
     """
 
-    strength: float = 0.85
-    limit: float = 8.0
-    moments: float = 0.15
-    gate: float = 1.5
+    strength: float = bounded(0.85, low=0, high=2)
+    limit: float = bounded(8.0, low=1)
+    moments: float = bounded(0.15, low=0, high=1)
+    gate: float = bounded(1.5, low=0)
 
     revision = 2
     uses_source = True
     batchable = True
     any_task = True
-
-    def __post_init__(self) -> None:
-        check_range("single.strength", self.strength, 0, 2)
-        check_range("single.limit", self.limit, 1)
-        check_range("single.moments", self.moments, 0, 1)
-        check_range("single.gate", self.gate, 0)
 
     def filter_input(self, step: Step, images: Tensor) -> Tensor:
         summary = step.source.summary
@@ -68,6 +63,31 @@ class Single(Stage):
         if not (step.source.has_images or step.source.has_summary):
             return "Given nothing of the source, it uses nothing. It needs source images or a summary."
         given = "source images" if step.source.has_images else "a summary of the source"
-        return f"Given {given}, it uses: the input filter" + (
-            ", the norm layers' statistics." if step.model.norms else "."
-        )
+        statistics = ", the norm layers' statistics" if step.model.norms else ""
+        return f"Given {given}, it uses: the input filter{statistics}."
+
+
+@dataclass
+class MirrorAverage(Stage):
+    """The log of the mean probabilities for the image and its mirror image, where every class allows it.
+
+    Args:
+        agreement: Of each class, at least this share of five or more source images must keep it in the mirror.
+    """
+
+    agreement: float = bounded(constants.MIRROR_KEEPS, low=0, high=2)
+
+    name = "mirror"
+    uses_source = True
+    batchable = True
+    any_task = True
+
+    def is_on(self, step: Step) -> bool:
+        counts = step.source.summary.mirror_counts or [[0, 0]]
+        return all(tried >= constants.FEWEST_MIRRORED and kept >= self.agreement * tried for kept, tried in counts)
+
+    def predict(self, step: Step, images: Tensor, inner: Predict) -> Tensor:
+        if not self.is_on(step):
+            return inner(images)
+        mirrored = step.task.unflipped(inner(images.flip(3)))
+        return torch.logaddexp(inner(images).log_softmax(1), mirrored.log_softmax(1)) - math.log(2)

@@ -12,6 +12,7 @@ from torch import Tensor
 from mixttt_pl.loop.stage import Findings, Frozen, Predict, Referee
 from mixttt_pl.loop.step import Step
 from mixttt_pl.methods.auto import account, constants
+from mixttt_pl.methods.auto.clusters import Block, Watch
 from mixttt_pl.methods.auto.correction import Correction
 from mixttt_pl.methods.auto.frames import Frames, read_frames, without_repeats
 from mixttt_pl.methods.auto.learning import Learner, can_learn
@@ -20,7 +21,6 @@ from mixttt_pl.methods.auto.plain import from_plain, to_plain
 from mixttt_pl.methods.auto.routing import STRAY, after_change, by_history, regrouped, route, with_room
 from mixttt_pl.methods.auto.settings import FilterSettings, MomentSettings, TeacherSettings
 from mixttt_pl.methods.auto.shift import NONE, Shift, candidate_names, studied
-from mixttt_pl.methods.auto.watch import Block, Watch
 
 
 @dataclass
@@ -168,6 +168,5 @@ def _gathered(parts: list[tuple[np.ndarray, Tensor]]) -> Tensor:
     """The logits of a call, from those of each mask of its rows."""
     if len(parts) == 1:
         return parts[0][1]
-    return torch.cat([logits for _, logits in parts])[
-        np.concatenate([mask.nonzero()[0] for mask, _ in parts]).argsort()
-    ]
+    rows = np.concatenate([mask.nonzero()[0] for mask, _ in parts])
+    return torch.cat([logits for _, logits in parts])[rows.argsort()]

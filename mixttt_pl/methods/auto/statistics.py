@@ -3,22 +3,79 @@
 LayerNorm's inputs are left alone: aligning them destroys a transformer.
 """
 
+import math
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
+from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
 from mixttt_pl.common.tensors import on_host
 from mixttt_pl.methods.auto import constants
-from mixttt_pl.methods.auto.correction import towards
-from mixttt_pl.methods.auto.labels import Labels, updated
+from mixttt_pl.methods.auto.correction import Weight, towards
 from mixttt_pl.methods.auto.passes import Answer, Passes
-from mixttt_pl.methods.auto.sums import Weight
 from mixttt_pl.models.norms import Affine, NormLayer, batch_moments, image_moments
 from mixttt_pl.source.summary import UNKNOWN_CLASS_SHARE, Summary, floored
 
 Moments = dict[str, Tensor]
 """By layer, the running mean of `image_moments`. Without source images, also that of their squares."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A shift's label distribution, from rows of class probabilities. Uneven classes move statistics as shifts do.
+
+    Args:
+        shares: The estimate of the label distribution.
+        mean: The plain mean of the rows.
+        latest: The last few rows.
+        own: The mean product of a row with itself.
+        lagged: The mean product of a row with the one before it.
+    """
+
+    shares: np.ndarray
+    mean: np.ndarray
+    latest: np.ndarray
+    own: float
+    lagged: float
+
+    def is_ordered(self, count: float) -> bool:
+        """Whether neighbours are clearly more alike than any two images."""
+        chance = self.mean @ self.mean
+        return bool(self.lagged - chance > max(constants.ORDERED, 3 / math.sqrt(count)) * (self.own - chance) + 1e-3)
+
+    def skew(self, prior: np.ndarray, count: float) -> float:
+        """The squared distance from the source's distribution beyond chance: near 1 for one class of many."""
+        return max(0.0, float(np.square(self.shares - prior).sum() - (self.own - self.mean @ self.mean) / count))
+
+
+def updated(labels: Labels | None, rows: np.ndarray, prior: np.ndarray, weight: Weight) -> Labels:
+    """With the next N x classes probabilities, which assume the source's `prior` and so understate any skew.
+
+    In an ordered stream each row takes its neighbours' mean, squared. In any other it is reweighted by the estimate
+    itself, which is the EM of Saerens and others (2002). Both serve this estimate alone, and change no image's answer.
+    """
+    mean = rows.mean(0)
+    old = labels or Labels(mean, mean, rows[:0], 0.0, 0.0)
+    run = np.concatenate([old.latest, rows])
+    products = (run[1:] * run[:-1]).sum(1)[-len(rows) :]
+    own, lagged = np.square(rows).sum(1).mean(), products.mean() if len(products) else 1.0
+    plain = weight.blend(old.mean, mean), run[-constants.NEIGHBOURS :]
+    means = float(weight.blend(old.own, own)), float(weight.blend(old.lagged, lagged))
+    if Labels(old.shares, *plain, *means).is_ordered(weight.count):
+        smoothed = uniform_filter1d(run, constants.NEIGHBOURS, 0)[-len(rows) :]
+        return Labels(weight.blend(old.shares, _mean_row(smoothed**2)), *plain, *means)
+    shares = old.shares
+    for _ in range(math.ceil(constants.EM_STEPS * weight.rate)):
+        # Each class counts as one more image, so that the first few cannot take all.
+        ratio = (weight.count * shares + 1) / (weight.count * prior + 1)
+        shares = weight.blend(old.shares, _mean_row(rows * ratio))
+    return Labels(shares, *plain, *means)
+
+
+def _mean_row(rows: np.ndarray) -> np.ndarray:
+    return (rows / (rows.sum(1, keepdims=True) + 1e-30)).mean(0)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.tensors import on_host
 from mixttt_pl.loop.stage import Stage
 from mixttt_pl.loop.step import Step
@@ -34,8 +34,8 @@ class ClassOrder(Stage):
         power: The likelihood is the prediction to this power, since neighbours' errors are not independent.
     """
 
-    correlation: float = 0.15
-    power: float = 1.0
+    correlation: float = bounded(0.15, low=0, high=1)
+    power: float = bounded(1.0, low=0.01, high=2)
 
     name = "order"
     revision = 2
@@ -43,10 +43,6 @@ class ClassOrder(Stage):
     in_place = False
     touches_pixels = False
     any_task = True
-
-    def __post_init__(self) -> None:
-        check_range("order.correlation", self.correlation, 0, 1)
-        check_range("order.power", self.power, 0.01, 2)
 
     def filter_output(self, step: Step, logits: Tensor) -> Tensor:
         return self.smooth(logits) if step.task.one_label else logits

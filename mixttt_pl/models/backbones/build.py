@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture, Head
-from mixttt_pl.models.backbones.assembly import BACKBONE, DEPTHS, around, assembled, check_task
 from mixttt_pl.models.backbones.cutting import cut, with_outputs
 from mixttt_pl.models.backbones.resnet import Norm, preactivation_resnet, resnet50
-from mixttt_pl.models.network import Network
+from mixttt_pl.models.network import BACKBONE, DEPTHS, Network, around, assembled, check_task
 from mixttt_pl.models.weights.layout import Layout
 from mixttt_pl.tasks.outputs import ReadLogits
 

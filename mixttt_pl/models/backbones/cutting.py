@@ -11,7 +11,7 @@ from mixttt_pl.tasks.outputs import ReadLogits, find_logits
 
 
 class MeanOfTwo(nn.Module):
-    """A distilled model's two classifiers. It reads their features side by side, and halved."""
+    """A distilled model's two classifiers. It reads their features concatenated, and halved."""
 
     def __init__(self, first: nn.Linear, second: nn.Linear) -> None:
         super().__init__()
@@ -26,14 +26,9 @@ class MeanOfTwo(nn.Module):
 Classifier = nn.Linear | MeanOfTwo
 
 
-def detach_classifier(model: nn.Module, example: Tensor) -> Classifier:
-    """Cuts a model in eval mode. The classifier is its last Linear layer, or else what timm says that it is."""
-    return cut(model, example)[0]
-
-
 @torch.no_grad()
 def cut(model: nn.Module, example: Tensor) -> tuple[Classifier, dict[str, str]]:
-    """The classifier, and the key that each of its tensors had in the model."""
+    """Of a model in eval mode: its last Linear layer, or else timm's classifier; and its keys in the model."""
     model.register_forward_hook(ReadLogits())
     with _refusals(model, example):
         logits = model(example)
@@ -108,5 +103,5 @@ def _parts(linears: list[nn.Linear]) -> tuple[Classifier, list[nn.Module]]:
     if len(linears) == 1:
         return linears[0], [nn.Identity()]
     first, second = linears
-    # The model averages the two, so padding them on opposite sides puts their features side by side.
+    # The model averages the two, so padding them on opposite sides concatenates their features.
     return MeanOfTwo(first, second), [nn.ZeroPad1d((0, second.in_features)), nn.ZeroPad1d((first.in_features, 0))]

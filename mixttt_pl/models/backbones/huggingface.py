@@ -13,12 +13,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from mixttt_pl.data.preprocessing import crop_share
-from mixttt_pl.data.processors import Processor
+from mixttt_pl.data.preprocessing import Processor, crop_share
 from mixttt_pl.models.architecture import NO_TEXT_TOWER, TRANSFORMERS, Architecture, numbered, size_of
 from mixttt_pl.models.backbones import zero_shot
-from mixttt_pl.models.backbones.assembly import around, check_task
-from mixttt_pl.models.network import Network
+from mixttt_pl.models.network import Network, around, check_task
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER, check_finite
 from mixttt_pl.storage.tensors import read_tensors

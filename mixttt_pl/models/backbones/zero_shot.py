@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from mixttt_pl.data.classes import IMAGENET_CLASS
 from mixttt_pl.models.architecture import Architecture
-from mixttt_pl.models.backbones.assembly import assembled
-from mixttt_pl.models.network import Network
+from mixttt_pl.models.network import Network, assembled
 
 MODEL_TYPES = ("clip", "siglip")
 PROMPT = "This is a photo of {}."

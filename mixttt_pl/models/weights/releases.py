@@ -7,9 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from mixttt_pl.models.architecture import Architecture, numbered
-from mixttt_pl.models.backbones.assembly import DEPTHS
 from mixttt_pl.models.backbones.build import build
-from mixttt_pl.models.network import Network
+from mixttt_pl.models.network import DEPTHS, Network
 from mixttt_pl.models.weights.state_dicts import check_finite, fill
 from mixttt_pl.storage.tensors import read_tensors
 

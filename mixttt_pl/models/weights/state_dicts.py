@@ -74,9 +74,8 @@ def find_weights(content: Mapping[str, Any], wanted: Collection[str], choice: st
 def load_found(network: Network, found: StateDict, chosen: bool, failure: str) -> None:
     """Loads the weights, and notes in `network.layout` where they were. Unless `chosen`, none may lie beside."""
     own = network.layout.keys if network.layout else {key: key for key in network.state_dict()}
-    ours = {unwrapped(key): name for key, name in own.items()} | {
-        key: key for key in network.heads.state_dict(prefix="heads.")
-    }
+    ours = {unwrapped(key): name for key, name in own.items()}
+    ours |= {key: key for key in network.heads.state_dict(prefix="heads.")}
     keys = {key: ours[inner] for inner, key in found.keys.items() if inner in ours}
     others = {key: value for key, value in found.tensors.items() if key not in keys}
     needed = [key for key in others if key not in COUNTERS and TRAINING_HEAD not in key]
@@ -116,11 +115,8 @@ def fill(
         if isinstance(current[name], Tensor) and shape != current[name].shape:
             faults.append(f"{key} is {shape}, not {tuple(current[name].shape)}")
     given = {id(current[name]) for name in known.values()}  # safetensors stores tied weights once.
-    absent = [
-        name
-        for name, value in current.items()
-        if isinstance(value, Tensor) and id(value) not in given and not name.endswith("num_batches_tracked")
-    ]
+    needed = [name for name in current if not name.endswith("num_batches_tracked")]
+    absent = [name for name in needed if isinstance(current[name], Tensor) and id(current[name]) not in given]
     missing = [f"{(names or {}).get(name, name)} is missing" for name in absent]
     unexpected = [f"{key} is unexpected" for key in tensors if key not in known]
     if kinds := [_some(kind, "; ") for kind in (faults, missing, unexpected) if kind]:

@@ -1,11 +1,12 @@
 """What predictions say about a model, with labels and without."""
 
 import math
-import re
 from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor
+
+from mixttt_pl.data.classes import timm_key
 
 SIGNIFICANT = 0.001
 
@@ -33,14 +34,13 @@ def better_order(predicted: np.ndarray, labels: np.ndarray, names: Sequence[str]
     The orders that other libraries sort in are tried first. They need less evidence than one fitted to the sample.
     """
     right = predicted == labels
-    usual = [np.array(sorted(range(len(names)), key=lambda n: key(names[n]))) for key in (_natural, str.lower, str)]
+    usual = [np.array(sorted(range(len(names)), key=lambda n: key(names[n]))) for key in (timm_key, str.lower, str)]
     best = max(usual, key=lambda order: (order[predicted] == labels).sum())
     fitted = _fitted_order(predicted, labels, len(names)) if not right.all() else best
     for_usual, for_fitted = (order[predicted] == labels for order in (best, fitted))
     moved = len({*labels[for_fitted & ~right].tolist()})
-    if gains(right, for_usual, 0.02) and not gains(
-        for_usual, for_fitted, 0.05, free=len({*labels[for_fitted & ~for_usual]})
-    ):
+    needs_fitting = gains(for_usual, for_fitted, 0.05, free=len({*labels[for_fitted & ~for_usual]}))
+    if gains(right, for_usual, 0.02) and not needs_fitting:
         return best if above_chance(best[predicted], labels, SIGNIFICANT) else None
     return fitted if gains(right, for_fitted, free=moved) else None
 
@@ -67,8 +67,3 @@ def _fitted_order(predicted: np.ndarray, labels: np.ndarray, count: int) -> np.n
     order = np.arange(count)
     order[seen] = seen[linear_sum_assignment(confusion, maximize=True)[1]]
     return order
-
-
-def _natural(name: str) -> list[str | int]:
-    """timm's key: case is ignored, and size2 comes before size10."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name.lower()))]

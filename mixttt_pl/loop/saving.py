@@ -1,20 +1,26 @@
-"""Writes down what a stream has learnt, as the records that static models are made from."""
+"""What a stream leaves behind: the records that static models are made from, and what it may be continued with."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from mixttt_pl.common.tensors import evenly
-from mixttt_pl.loop.recent import FEWEST_IMAGES
+from mixttt_pl.common.text import differences
+from mixttt_pl.loop.parts import Described
 from mixttt_pl.loop.stage import Frozen, overrides
-from mixttt_pl.loop.state import State
+from mixttt_pl.loop.state import FEWEST_IMAGES, State
 from mixttt_pl.loop.step import Step
+from mixttt_pl.models import checkpoint
 from mixttt_pl.models.norms import PRIOR_IMAGES, Affine, NormLayer, channel_moments
 from mixttt_pl.models.private import Overrides, classify
 from mixttt_pl.models.static import NOT_GATHERED, Record, Records, static_model
-from mixttt_pl.tasks.choice import task_named
+from mixttt_pl.source.given import Source
+from mixttt_pl.storage.identity import code_digests
+from mixttt_pl.tasks.outputs import task_named
 
 MAIN_SHARE = 2 / 3
 COMPARED_IMAGES, COMPARED_AT_ONCE, COMPARED_VALUES = 200, 8, 2**22
@@ -74,3 +80,33 @@ def _batch_statistics(state: State, weights: Tensor, images: Tensor) -> dict[str
 
     state.model.run(classify, images, overrides=Overrides(weights, correction=normalise))
     return found
+
+
+class Origin:
+    """The model, method and source that a saved stream rests on. Static models are made from that model."""
+
+    def __init__(self, model: nn.Module, method: Described, source: Source) -> None:
+        self._model, self._method, self._source = model, method, source
+        self._weights = checkpoint.fingerprint(model)
+
+    @property
+    def model(self) -> nn.Module:
+        if checkpoint.fingerprint(self._model) != self._weights:
+            raise ValueError("The model has changed since `adapt` copied it, so the adapted weights no longer fit it.")
+        return self._model
+
+    def describe(self) -> dict[str, Any]:
+        """The source is left out while it is a folder of unknown image size."""
+        parts, source = self._method.parts, self._source
+        origin = {"weights": self._weights, "method": self._method.describe(), "code": code_digests(parts.members)}
+        if not parts.uses_source or (source.has_images and source.reader is None):
+            return origin
+        given = source.reader or source.given_summary
+        return origin | {"source_images": given.digest() if given else None}
+
+    def check_same(self, stored: dict[str, Any], path: Path) -> None:
+        """On what both record. What small calls do may change in mid-stream, since the state is the same."""
+        stored, own = (side | {"method": side["method"] | {"small_call": None}} for side in (stored, self.describe()))
+        shared = stored.keys() & own.keys()
+        if changes := differences({key: stored[key] for key in shared}, {key: own[key] for key in shared}):
+            raise ValueError(f"{path} comes from another source model or method ({'; '.join(changes[:6])}).")
