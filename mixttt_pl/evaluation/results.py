@@ -1,4 +1,4 @@
-"""A finished run as typed records, and how its files are read. docs/runs.md describes each field."""
+"""A finished run as typed records, and how its files are read."""
 
 import csv
 import platform

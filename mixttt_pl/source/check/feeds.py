@@ -21,7 +21,7 @@ VALUES_IN_A_BATCH = 2**21
 SMALLEST_SIDE = 8
 
 FITS = 0.4
-"""The largest distance that augmentation and sampling explain. docs/checking.md has the measurements."""
+"""The largest distance that augmentation and sampling explain."""
 MOST_IMAGES, FEWEST_IMAGES = 64, 12
 # Where more than this share of the stored statistics is still their initial value, they say too little.
 MOST_INITIAL = 0.1
