@@ -2,6 +2,7 @@
 
 python benchmarks/auto_costs.py stream --model cifar10_contrastive
 python benchmarks/auto_costs.py stream --model timm/resnet18.a1_in1k --images 640
+python benchmarks/auto_costs.py settled
 python benchmarks/auto_costs.py predict
 python benchmarks/auto_costs.py memory
 """
@@ -12,17 +13,20 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from costs import noisy_images, seconds
 from PIL import Image
+from segmenters import UNet
 from torch import Tensor
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import mixttt_pl
 from mixttt_pl.methods.auto.constants import SETTLED_AFTER, TRIAL_IMAGES
+from mixttt_pl.methods.auto.shift import BOTH
 
 BATCH, SINGLES = 64, 48
 PLAIN_SCRIPT = """
@@ -71,6 +75,22 @@ def stream(options: argparse.Namespace) -> None:
     report(f"Batch size {BATCH}, all {len(images) - SINGLES} images", times)
     report(f"Batch size 1, settled, {SINGLES} images", timed(adapter, images[-SINGLES:], 1))
     print(f"A plain call of {BATCH} takes {times[:, 1].median():.3f} s. {adapter.health()}")
+
+
+@torch.no_grad()
+def settled(options: argparse.Namespace) -> None:
+    """For larger models, whose trials take long: one call fits the costliest correction, which is then settled on."""
+    resnet, unet = mixttt_pl.load("timm/resnet18.a1_in1k"), UNet(11, pretrained=True).eval()
+    for name, model in {"ResNet-18": resnet, "U-Net": unet}.items():
+        clean = photographs(options.root / "imagenet/source", 32 + 6 * 32 + SINGLES, 224)
+        adapter, images = mixttt_pl.adapt(model, source=clean[:32], check=False), with_noise(clean)
+        adapter(images[:32])
+        memory = adapter._state.stages[0].memory
+        memory["shifts"] = [replace(one, count=2 * SETTLED_AFTER, choice=BOTH) for one in memory["shifts"]]
+        for size, part in ((32, images[32:-SINGLES]), (1, images[-SINGLES:])):
+            times = torch.tensor([(seconds(adapter, call), seconds(model, call)) for call in part.split(size)])
+            print(f"{name}, batch size {size}: {times[:, 0].sum() / times[:, 1].sum():.2f} times inference")
+        print(f"Shifts: {[(one.count, one.choice) for one in adapter._state.stages[0].shifts]}")
 
 
 def predict(options: argparse.Namespace) -> None:
@@ -127,14 +147,14 @@ def memory(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["stream", "predict", "memory"])
+    parser.add_argument("what", choices=["stream", "settled", "predict", "memory"])
     parser.add_argument("--model", default="cifar10_contrastive")
     parser.add_argument("--images", type=int, default=10000)
     parser.add_argument("--root", type=Path, default=Path("data"))
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    {"stream": stream, "predict": predict, "memory": memory}[options.what](options)
+    {"stream": stream, "settled": settled, "predict": predict, "memory": memory}[options.what](options)
 
 
 if __name__ == "__main__":
