@@ -7,8 +7,6 @@ from mixttt_pl.models.norms import PRIOR_IMAGES, Affine, NormLayer, channel_mome
 
 LATEST_IMAGES = 64
 """The most images that the earlier calls count as."""
-NOTED_IMAGES = 32
-"""A large call is noted by so many of its images, which keeps its cost as published."""
 Noted = dict[str, Tensor | int]
 """The `count` of images, and by each BatchNorm's key 2 x C: the mean and the variance of its input."""
 
@@ -28,9 +26,13 @@ class LatestStatistics:
         self.noted: Noted = {"count": min(LATEST_IMAGES, count + images)}
 
     def __call__(self, norm: NormLayer, values: Tensor) -> Affine | None:
-        if not norm.stores_statistics or (norm.key in self.noted and not self._small):
-            return None
-        mean, variance = channel_moments(values if self._small else values.detach()[-NOTED_IMAGES:])
+        if norm.stores_statistics and self._small:
+            return norm.normalising_by(*self._pooled(norm, *channel_moments(values)))
+        if norm.stores_statistics:  # In every pass, since gradient checkpointing must find the layer as it was.
+            norm.report_moments(values, lambda *moments: norm.key in self.noted or self._pooled(norm, *moments))
+        return None
+
+    def _pooled(self, norm: NormLayer, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         old = self._earlier.get(norm.key)
         old_mean, old_variance = old if isinstance(old, Tensor) else (norm.layer.running_mean, norm.layer.running_var)
         gap = mean - old_mean
@@ -38,4 +40,4 @@ class LatestStatistics:
         variance = variance + self._share * (1 - self._share) * gap.square()
         mean = old_mean + self._share * gap
         self.noted.setdefault(norm.key, torch.stack([mean, variance]).detach())
-        return norm.normalising_by(mean, variance) if self._small else None
+        return mean, variance

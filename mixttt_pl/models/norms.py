@@ -20,6 +20,7 @@ Correction = Callable[["NormLayer", Tensor], Affine | None]
 TORCH_NORMS = (_NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 NORM_NAME = re.compile(r"norm|rms|(^|_)[blg]n(\d|_|$)", re.IGNORECASE)
 PRIOR_IMAGES = 16
+TRACKED = ("running_mean", "running_var", "num_batches_tracked")
 
 
 def is_batch_norm(layer: nn.Module) -> bool:
@@ -101,6 +102,8 @@ class NormLayer:
         trains_alone = isinstance(layer, _BatchNorm) and not isinstance(layer, nn.SyncBatchNorm)
         self._can_train = self.stores_statistics and trains_alone
         self._replaced: dict[str, Tensor] = {}
+        self._listener: Callable[[Tensor, Tensor], object] | None = None
+        self._momentum = getattr(layer, "momentum", None)
         self._folded: tuple[Affine | None, dict[str, Tensor]] = None, {}
         layer.register_forward_pre_hook(self._before)
         layer.register_forward_hook(self._after, always_call=True)
@@ -111,6 +114,13 @@ class NormLayer:
         scale = ((self.layer.running_var + eps) / (variance + eps)).sqrt()
         return scale, self.layer.running_mean - scale * mean
 
+    def report_moments(self, values: Tensor, listener: Callable[[Tensor, Tensor], object]) -> None:
+        """Gives the listener the `channel_moments` of this input: where the layer computes them anyway, its own."""
+        if self._can_train and self._normalisation.statistics == "batch" and values.numel() > values.shape[1]:
+            self._listener = listener
+        else:
+            listener(*channel_moments(values.detach()))
+
     def _before(self, layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
         values, statistics, correction = inputs[0], self._normalisation.statistics, self._normalisation.correction
         if not self.stores_statistics or values.numel() == values.shape[1]:  # One value a channel has no variance.
@@ -118,6 +128,9 @@ class NormLayer:
         affine = correction(self, values) if correction else None
         if self._can_train:
             _set_flags(layer, training=statistics in ("batch", "running"), track_running_stats=statistics != "batch")
+            if self._listener:  # At this momentum, it writes the batch's statistics into the scratch buffers.
+                _set_flags(layer, track_running_stats=True, momentum=1.0)
+                self._replace({name: torch.zeros_like(layer._buffers[name]) for name in TRACKED})
         elif statistics in ("batch", "running"):
             return (apply_affine(values, *self._as_if_training(values, statistics)), *inputs[1:])
         if statistics == "prior":
@@ -149,11 +162,16 @@ class NormLayer:
         self._replaced = {name: self.layer._buffers[name] for name in buffers}
         self.layer._buffers.update(buffers)
 
-    def _after(self, layer: Any, *_: object) -> None:
+    def _after(self, layer: Any, inputs: tuple[Tensor, ...], _: Any) -> None:
         if self._replaced:
+            used = {name: layer._buffers[name] for name in self._replaced}
             layer._buffers.update(self._replaced)
-            self._replaced = {}
+            listener, self._listener, self._replaced = self._listener, None, {}
+            if listener:
+                _set_flags(layer, momentum=self._momentum)
+                biased = 1 - inputs[0].shape[1] / inputs[0].numel()
+                listener(precise(used["running_mean"]), precise(used["running_var"]) * biased)
 
 
-def _set_flags(layer: nn.Module, **flags: bool) -> None:
+def _set_flags(layer: nn.Module, **flags: object) -> None:
     vars(layer).update(flags)  # nn.Module's own __setattr__ costs more than a small layer's arithmetic.

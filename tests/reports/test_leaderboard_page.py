@@ -66,7 +66,7 @@ def test_cells_kept_from_separate_runs_score_as_one_run(script, contrastive, tra
 def test_a_rival_that_only_equals_no_adaptation_is_not_named_as_the_best(script):
     errors = {"auto": 8.0, "idle": 9.0, "source": 9.0, "worse": 10.0}
     column = {method: script.Entry(100, error, None, "", None) for method, error in errors.items()}
-    assert list(script.nearest({"clean": column}))[1] == ["clean", "`source`", "\N{MINUS SIGN}1.0", ""]
+    assert list(script.nearest({"clean": column}))[1] == ["clean", "`source`", "\N{MINUS SIGN}1.0"]
 
 
 def test_the_page_shows_the_kept_scores(script, monkeypatch):

@@ -40,7 +40,9 @@ def test_the_tables_hold_the_scores_of_the_runs_predictions(script, monkeypatch)
     (shift,) = group.runs[0].results.shifts
     shift.scores.update(source_balanced_error=1.0, balanced_error=2.0)
     page, scores = Path("results.md"), Path("field.csv")
-    page.write_text("".join(f"<!-- table {name} -->\n| a |\n| - |\n<!-- end -->" for name in ("streams", "field", "tasks")))
+    page.write_text(
+        "".join(f"<!-- table {name} -->\n| a |\n| - |\n<!-- end -->" for name in ("streams", "field", "tasks"))
+    )
     scores.write_text("header\n")
     for name, value in {"PAGE": page, "SCORES": scores, "finished": lambda *_: {"dull": {"auto": group}}}.items():
         monkeypatch.setattr(script, name, value)
