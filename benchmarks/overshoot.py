@@ -79,13 +79,13 @@ def figure(out: Path) -> Figure:
             axes.semilogx(rates, errors, "o-", label=f"test weight from {weight}" if weight < 1 else "no mixing")
         axes.axhline(100 * found[method, rates[0], steps][1][..., 0].mean(), color="0.5", ls=":", label="unadapted")
         axes.set(title=f"{method}, {steps} step{'s' * (steps > 1)}", xlabel="Learning rate")
-        axes.legend(fontsize=8)
+        axes.legend(fontsize=8, loc="upper left")
     for lr, style in zip(PLAN["ttt"][2], (":", "-.", "--", "-"), strict=True):
         for colour, (weight, wrong) in enumerate(found["ttt", lr, STEPS].items()):
             by_steps.plot(100 * wrong.mean((0, 1)), style, color=f"C{colour}", label=f"rate {lr:g}" * (weight == 1))
     by_steps.set(title="ttt, by step", xlabel="Steps")
-    by_steps.legend(fontsize=8)
-    by_rate[0].set_ylabel("Error (%)")
+    by_steps.legend(fontsize=8, ncols=2, loc="lower center")
+    by_rate[0].set(ylabel="Error (%)", ylim=(15, 95))
     return drawn
 
 
