@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 DATASET ?= cifar10
 
-.PHONY: install demo test test-slow lint gpu-check resnet50
+.PHONY: install demo test test-slow lint gpu-check resnet50 resnet50-cpu
 
 install: .venv/.installed
 
@@ -38,3 +38,11 @@ resnet50: install
 			--out runs/$(DATASET)_resnet50_$$head $(FIT) || exit; \
 	done
 	$(BIN)/mixttt benchmark -c $(DATASET)c_resnet50 --root data --out runs/$(DATASET)c_resnet50 $(BENCHMARK)
+
+# The same pairs at the scale of a CPU, from ImageNet's weights. It resumes where it was stopped.
+resnet50-cpu: install
+	$(BIN)/mixttt corrupt cifar10 --root data --download
+	for head in rotation contrastive; do \
+		$(BIN)/mixttt fit -c cifar10_finetune_$$head --data.root data --out runs/cifar10_finetune_$$head || exit; \
+	done
+	$(BIN)/mixttt benchmark -c cifar10c_finetuned --root data --out runs/cifar10c_finetuned

@@ -1,18 +1,18 @@
-"""Rewrites the leaderboard in docs/results.md, and the README's figure, from a run of the benchmark `leaderboard`.
+"""The manual's leaderboard, and the README's figure.
 
-Each cell's scores are kept in docs/leaderboard.csv, and which images it got wrong in docs/leaderboard.npz. So a run of
-some rows and columns renews only those, and they are still paired with the rest.
+A cell's record holds which images it got wrong, so cells from separate runs are still paired.
 """
 
-import csv
+import base64
+import io
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from pages import PAGE, Columns, from_command_line, rewrite, shown, with_minus
+from records import Record, difference, of_table
 
 from mixttt_pl.data.corruptions.names import ALL
 from mixttt_pl.reports import paired
@@ -20,10 +20,12 @@ from mixttt_pl.reports.comparison import relative_cost
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.leaderboard import ranking
 from mixttt_pl.reports.report import Report
-from mixttt_pl.reports.tables import Score, Table, with_best
+from mixttt_pl.reports.tables import Score, with_best
 
 TIMED = "shuffled"
 """The column whose presets give the costs. All other cells may be run on any machine."""
+EVERYWHERE = ("auto", "norm", "tent")
+"""The methods of the field benchmark and of segmentation."""
 UNSEEN = -1
 
 
@@ -32,64 +34,73 @@ class Entry:
     """One cell.
 
     Args:
-        weights: The start of the model's checksum.
         wrong: Shifts x pictures: 1, 0 or UNSEEN. Corruptions share their pictures, and each domain has its own.
     """
 
     images: int
     error: float
-    cost: float | None
-    weights: str
-    wrong: np.ndarray | None
+    cost: float | None = None
+    wrong: np.ndarray | None = None
 
 
 Board = dict[str, dict[str, Entry]]
 """By column, then by method."""
 
 
-def entry_of(group: Group, timed: bool) -> Entry:
+def record_of(column: str, method: str, group: Group) -> Record:
     rows = group.rows
     names, shift = np.unique(rows["shift"], return_inverse=True)
     picture = rows["index"] if set(names) <= set(ALL) else rows["index"] * len(names) + shift
     wrong = np.full((len(names), picture.max() + 1), UNSEEN, np.int8)
     wrong[shift, picture] = rows["prediction"] != rows["label"]
-    error = 100 * float(wrong.mean(1, where=wrong != UNSEEN).mean())
-    return Entry(len(rows), error, relative_cost(group) if timed else None, group.weights[:12], wrong)
+    cost = relative_cost(group) if column == TIMED and not method.endswith("_tuned") else None
+    return {
+        "table": "cells",
+        "column": column,
+        "method": method,
+        "images": len(rows),
+        "error": round(100 * float(wrong.mean(1, where=wrong != UNSEEN).mean()), 3),
+        "cost": cost and round(cost, 3),
+        "weights": group.weights[:12],
+        "wrong": packed(wrong),
+    }
 
 
-def renewed(board: Board, columns: Columns) -> Board:
-    """A column whose model has changed, as one fine-tuned again may have, loses its other cells."""
-    merged = {}
-    for name, groups in columns.items():
-        new = {row: entry_of(group, name == TIMED and not row.endswith("_tuned")) for row, group in groups.items()}
-        models = {entry.weights for entry in new.values()}
-        old = {method: entry for method, entry in board.get(name, {}).items() if models <= {entry.weights}}
-        merged[name] = dict(sorted((old | new).items()))
-    return {name: column for name, column in merged.items() if column}
+def packed(array: np.ndarray) -> str:
+    np.save(file := io.BytesIO(), array)
+    return base64.b64encode(zlib.compress(file.getvalue(), 9)).decode()
 
 
-def read(page: Path) -> Board:
+def unpacked(text: str) -> np.ndarray:
+    return np.load(io.BytesIO(zlib.decompress(base64.b64decode(text))))
+
+
+def still_paired(old: list[Record], new: list[Record]) -> list[Record]:
+    """A column whose model has changed, as one fine-tuned again may have, loses its old cells."""
+    models = {cell["column"]: cell["weights"] for cell in of_table(new, "cells")}
+    return [row for row in old if row["table"] != "cells" or row["weights"] == models.get(row["column"], row["weights"])]
+
+
+def board_of(records: list[Record]) -> Board:
+    """The columns `field` and `masks` are means over the rows of their own tables, and are not paired."""
     board: Board = defaultdict(dict)
-    with (
-        page.with_name("leaderboard.csv").open(encoding="utf-8", newline="") as file,
-        np.load(page.with_name("leaderboard.npz")) as kept,
-    ):
-        for column, method, images, error, cost, weights in list(csv.reader(file))[1:]:
-            wrong = kept.get(f"{column}/{method}")
-            board[column][method] = Entry(int(images), float(error), float(cost) if cost else None, weights, wrong)
-    return board
-
-
-def write(page: Path, board: Board) -> None:
-    cells = [(name, method, entry) for name, column in board.items() for method, entry in column.items()]
-    with page.with_name("leaderboard.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["column", "method", "images", "error", "cost", "weights"])
-        for name, method, entry in cells:
-            cost = entry.cost and f"{entry.cost:.3f}"
-            writer.writerow([name, method, entry.images, f"{entry.error:.3f}", cost, entry.weights])
-    kept = {f"{name}/{method}": entry.wrong for name, method, entry in cells if entry.wrong is not None}
-    np.savez_compressed(page.with_name("leaderboard.npz"), allow_pickle=False, **kept)
+    for cell in of_table(records, "cells"):
+        wrong = cell["wrong"] and unpacked(cell["wrong"])
+        board[cell["column"]][cell["method"]] = Entry(cell["images"], cell["error"], cell["cost"], wrong)
+    errors = defaultdict(list)
+    for row in of_table(records, "field"):
+        if row["`norm`"] is not None:
+            errors["field", "source"].append(row["Unadapted"])
+            for method in EVERYWHERE:
+                errors["field", method].append(row[f"`{method}`"])
+    for row in of_table(records, "tasks"):
+        if row["_task"] == "segmentation":
+            errors["masks", "source"].append(100 - row["Unadapted"])
+            for method in EVERYWHERE:
+                errors["masks", method].append(100 - row["Unadapted"] - row[f"`{method}`"]["mean"])
+    for (column, method), values in errors.items():
+        board[column][method] = Entry(len(values), float(np.mean(values)))
+    return {name: dict(sorted(column.items())) for name, column in board.items()}
 
 
 def against(entry: Entry, base: Entry) -> paired.Difference | None:
@@ -111,8 +122,8 @@ def with_all_images(column: dict[str, Entry]) -> dict[str, Entry]:
 def gap(entry: Entry, best: Entry) -> float | None:
     if entry.images == best.images:
         return entry.error - best.error
-    difference = against(entry, best)
-    return difference.mean if difference else None
+    found = against(entry, best)
+    return found.mean if found else None
 
 
 def report_of(board: Board) -> Report:
@@ -128,35 +139,36 @@ def report_of(board: Board) -> Report:
     return ranking(errors, gaps, costs, losses)
 
 
-def lead(auto: Entry, other: Entry) -> str:
-    difference = against(auto, other)
-    if difference:
-        return shown(difference)
-    return with_minus(f"{auto.error - other.error:+.1f}") if auto.images == other.images else ""
+def lead(auto: Entry, other: Entry) -> Record | float | None:
+    if found := against(auto, other):
+        return difference(found)
+    return auto.error - other.error if auto.images == other.images else None
 
 
-def nearest(board: Board) -> Iterator[list[str]]:
-    yield ["Column", "Best of the others", "`auto` against it"]
+def nearest(board: Board) -> Iterator[Record]:
     for name, column in board.items():
         others = {method: entry for method, entry in with_all_images(column).items() if not method.startswith("auto")}
         if others and (auto := column.get("auto")):
             method, best = min(others.items(), key=lambda pair: (pair[1].error, pair[0] != "source"))
-            yield [name, f"`{method}`", lead(auto, best)]
+            against_it = {"Best of the others": f"`{method}`", "`auto` against it": lead(auto, best)}
+            yield {"table": "nearest", "Column": name, **against_it}
 
 
-def marked(table: Table, board: Board) -> Iterator[list[str]]:
+def ranked(board: Board) -> Iterator[Record]:
     """The best in bold, and a dagger on a cell with fewer images than its column."""
+    table = report_of(board).tables["leaderboard"]
     fewer = {(name, method) for name, column in board.items() for method in column.keys() - with_all_images(column)}
-    yield table.header
     for (method, _), *cells in table.shown():
-        texts = (f"**{text}**" if bold else with_minus(text) for text, bold in cells)
-        marks = ("\N{DAGGER}" * ((name, method) in fewer) for name in table.header[1:])
-        yield [f"`{method}`", *(text + mark for text, mark in zip(texts, marks, strict=True))]
+        row = {"table": "leaderboard", "method": f"`{method}`"}
+        for name, (text, bold) in zip(table.header[1:], cells, strict=True):
+            text = f"**{text}**" if bold else text.replace("-", "\N{MINUS SIGN}")
+            row[name] = text + "\N{DAGGER}" * ((name, method) in fewer)
+        yield row
 
 
 def figure(board: Board) -> Figure:
-    """The methods that ran in every column that auto did, over those columns."""
-    columns = [column for column in board.values() if "auto" in column]
+    """The methods that ran in all of the benchmark's own columns, over those."""
+    columns = [column for name, column in board.items() if name not in ("field", "masks") and "auto" in column]
     methods = [name for name in board[TIMED] if name != "source" and all(name in column for column in columns)]
     losses = {name: np.array([gap(column[name], column["source"]) for column in columns]) for name in methods}
     methods.sort(key=lambda name: losses[name].mean(), reverse=True)
@@ -172,15 +184,3 @@ def figure(board: Board) -> Figure:
         axes.set(title=title, xticks=[], xmargin=0.2)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     return drawn
-
-
-def main() -> None:
-    write(PAGE, renewed(read(PAGE), from_command_line("leaderboard", __doc__)))
-    board = read(PAGE)
-    report = report_of(board)
-    rewrite(PAGE, {"leaderboard": list(marked(report.tables["leaderboard"], board)), "nearest": list(nearest(board))})
-    figure(board).savefig(PAGE.parent / "images" / "auto.png", dpi=100)
-
-
-if __name__ == "__main__":
-    main()

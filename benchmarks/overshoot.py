@@ -1,19 +1,17 @@
 """Raises the rate and the steps of TTT and Tent until they harm, with and without mixing. It is resumable.
 
 python benchmarks/overshoot.py --root data --out runs/overshoot
-
-At the end it rewrites its table in docs/results.md, and the figure.
 """
 
 import argparse
-from collections import defaultdict
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from pages import PAGE, rewrite, shown
+from records import Record, difference
 from torch import Tensor
 from torchvision.datasets import CIFAR10
 
@@ -22,13 +20,14 @@ from mixttt_pl.reports import paired
 
 CORRUPTIONS = ("gaussian_noise", "motion_blur", "fog", "pixelate", "snow")
 COPIES, STEPS = 8, 10
+EFFECTS = ("Against no adaptation", "With the paper's mixing", "With stronger mixing")
 # For each method: the checkpoint, the images of each corruption, the rates, the steps, and the lowest test weights.
 # A test weight of 1 is no mixing, and the next is the paper's.
 PLAN = {
     "tent": ("cifar10_contrastive", 1000, (1e-3, 1e-2, 3e-2, 1e-1), (1,), (1, 0.95, 0.7)),
+    "tent_steps": ("cifar10_contrastive", 1000, (1e-2,), (4,), (1, 0.95, 0.7)),
     "ttt_online": ("cifar10_rotation", 200, (1e-3, 4e-3, 1.6e-2, 6.4e-2), (1,), (1, 0.7, 0.3)),
     "ttt": ("cifar10_rotation", 50, (1e-3, 1e-2, 3e-2, 1e-1), (STEPS,), (1, 0.7, 0.3)),
-    "tent_steps": ("cifar10_contrastive", 1000, (1e-2,), (4,), (1, 0.95, 0.7)),
 }
 
 
@@ -48,41 +47,38 @@ def wrong(adapter: mixttt_pl.Loop, images: Tensor, labels: Tensor) -> Tensor:
     return torch.cat(predictions) != labels[:, None]
 
 
-def cells(out: Path) -> dict[tuple[str, float, int], dict[float, np.ndarray]]:
-    """By method, rate and steps, and then by the lowest test weight: corruptions x images x steps, wrong or not."""
-    found = defaultdict(dict)
+def rows(out: Path) -> Iterator[Record]:
+    """For each rate and number of steps that has run at all its weights. `_errors` has each weight's error by step."""
     for name, (_, _, rates, all_steps, weights) in PLAN.items():
-        for lr, steps, weight in product(rates, all_steps, weights):
-            method = name.removesuffix("_steps")
-            found[method, lr, steps][weight] = np.load(out / f"{method},{lr:g},{steps},{weight:g}.npy")
-    return dict(sorted(found.items()))
+        method = name.removesuffix("_steps")
+        for lr, steps in product(rates, all_steps):
+            files = [out / f"{method},{lr:g},{steps},{weight:g}.npy" for weight in weights]
+            if not all(file.exists() for file in files):
+                continue
+            plain, *mixed = found = [np.load(file) for file in files]  # Corruptions x images x steps, wrong or not.
+            pictures = np.indices(plain.shape[:2])[1].flatten()
+            pairs = [(plain[..., -1], plain[..., 0]), *((one[..., -1], plain[..., -1]) for one in mixed)]
+            effects = (difference(paired.difference(own.flatten(), base.flatten(), pictures)) for own, base in pairs)
+            errors = [(100 * one.mean((0, 1))).round(2).tolist() for one in found]
+            row = {"table": "overshoot", "Method": f"`{method}`", "Rate": f"{lr:g}", "Steps": steps}
+            yield row | dict(zip(EFFECTS, effects, strict=True)) | {"_errors": errors}
 
 
-def table(out: Path) -> list[list[str]]:
-    rows = [["Method", "Rate", "Steps", "Against no adaptation", "With the paper's mixing", "With stronger mixing"]]
-    for (method, lr, steps), by_weight in cells(out).items():
-        plain, *mixed = by_weight.values()
-        pictures = np.indices(plain.shape[:2])[1].flatten()
-        pairs = [(plain[..., -1], plain[..., 0]), *((one[..., -1], plain[..., -1]) for one in mixed)]
-        differences = (shown(paired.difference(own.flatten(), base.flatten(), pictures)) for own, base in pairs)
-        rows.append([f"`{method}`", f"{lr:g}", str(steps), *differences])
-    return rows
-
-
-def figure(out: Path) -> Figure:
-    drawn, found = Figure((12, 3.2), layout="constrained"), cells(out)
+def figure(kept: list[Record]) -> Figure:
+    found = {(row["Method"].strip("`"), float(row["Rate"]), row["Steps"]): row["_errors"] for row in kept}
+    drawn = Figure((12, 3.2), layout="constrained")
     *by_rate, by_steps = drawn.subplots(1, 4, sharey=True)
     for axes, method in zip(by_rate, ("tent", "ttt_online", "ttt"), strict=True):
         _, _, rates, (steps,), weights = PLAN[method]
-        for weight in weights:
-            errors = [100 * found[method, lr, steps][weight][..., -1].mean() for lr in rates]
+        for place, weight in enumerate(weights):
+            errors = [found[method, lr, steps][place][-1] for lr in rates]
             axes.semilogx(rates, errors, "o-", label=f"test weight from {weight}" if weight < 1 else "no mixing")
-        axes.axhline(100 * found[method, rates[0], steps][1][..., 0].mean(), color="0.5", ls=":", label="unadapted")
+        axes.axhline(found[method, rates[0], steps][0][0], color="0.5", ls=":", label="unadapted")
         axes.set(title=f"{method}, {steps} step{'s' * (steps > 1)}", xlabel="Learning rate")
         axes.legend(fontsize=8, loc="upper left")
     for lr, style in zip(PLAN["ttt"][2], (":", "-.", "--", "-"), strict=True):
-        for colour, (weight, wrong) in enumerate(found["ttt", lr, STEPS].items()):
-            by_steps.plot(100 * wrong.mean((0, 1)), style, color=f"C{colour}", label=f"rate {lr:g}" * (weight == 1))
+        for place, errors in enumerate(found["ttt", lr, STEPS]):
+            by_steps.plot(errors, style, color=f"C{place}", label="" if place else f"rate {lr:g}")
     by_steps.set(title="ttt, by step", xlabel="Steps")
     by_steps.legend(fontsize=8, ncols=2, loc="lower center")
     by_rate[0].set(ylabel="Error (%)", ylim=(15, 95))
@@ -111,8 +107,6 @@ def main() -> None:
                 found.append(wrong(adapter, *corrupted(options.root, corruption, count)))
             np.save(file, torch.stack(found).numpy())
             print(file.stem, torch.stack(found).float().mean((0, 1)).mul(100).round().tolist(), flush=True)
-    rewrite(PAGE, {"overshoot": table(options.out)})
-    figure(options.out).savefig(PAGE.parent / "images" / "overshoot.png", dpi=90)
 
 
 if __name__ == "__main__":
