@@ -78,7 +78,9 @@ def unpacked(text: str) -> np.ndarray:
 def still_paired(old: list[Record], new: list[Record]) -> list[Record]:
     """A column whose model has changed, as one fine-tuned again may have, loses its old cells."""
     models = {cell["column"]: cell["weights"] for cell in of_table(new, "cells")}
-    return [row for row in old if row["table"] != "cells" or row["weights"] == models.get(row["column"], row["weights"])]
+    return [
+        row for row in old if row["table"] != "cells" or row["weights"] == models.get(row["column"], row["weights"])
+    ]
 
 
 def board_of(records: list[Record]) -> Board:

@@ -1,7 +1,7 @@
 # ImageNet's ResNet-50 with a rotation head, fine-tuned on CIFAR-10 by one CPU core. `make resnet50-cpu` runs this:
 #   mixttt fit -c cifar10_finetune_rotation --data.root data --out runs/cifar10_finetune_rotation
-model: {backbone: timm/resnet50.a1_in1k, head: rotation, image_size: 32}
+model: {backbone: timm/resnet50.a1_in1k, head: rotation, image_size: 64}
 pretrained: true
-recipe: {optimizer: adamw, lr: 1.0e-3, weight_decay: 0.05, schedule: linear, auxiliary_share: 0.25}
-data: {dataset: cifar10, batch_size: 128}
-trainer: {max_epochs: 2}
+recipe: {optimizer: adamw, lr: 2.0e-3, weight_decay: 0.05, schedule: linear, auxiliary_share: 0.25}
+data: {dataset: cifar10, batch_size: 64}
+trainer: {max_epochs: 1}
