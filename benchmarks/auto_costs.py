@@ -4,7 +4,7 @@ python benchmarks/auto_costs.py stream --model cifar10_contrastive
 python benchmarks/auto_costs.py stream --model timm/resnet18.a1_in1k --images 640
 python benchmarks/auto_costs.py settled
 python benchmarks/auto_costs.py predict
-python benchmarks/auto_costs.py memory
+python benchmarks/auto_costs.py memory --model resnet18    # or unet
 """
 
 import argparse
@@ -13,14 +13,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 
+import timm
 import torch
 from costs import noisy_images, seconds
 from PIL import Image
 from segmenters import UNet
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
@@ -121,28 +125,38 @@ def predict(options: argparse.Namespace) -> None:
             print(f"{name}: {time.perf_counter() - started:.1f} s")
 
 
+def large_case(options: argparse.Namespace) -> tuple[nn.Module, Tensor, int]:
+    """A model, 8 large pictures as bytes, and the batch size."""
+    torch.manual_seed(0)  # Both processes must build the same decoder.
+    if options.model == "unet":
+        model, size, batch = UNet(19, pretrained=True).eval(), (1024, 2048), 1
+    else:
+        model, size, batch = timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), (1024, 1024), 2
+    files = ImageFolder(options.root / "imagenet/source", v2.Compose([v2.Resize(size), v2.PILToTensor()]))
+    return model, torch.stack([files[row][0] for row in range(8)]), batch
+
+
+def summarise_large(options: argparse.Namespace, file: Path) -> None:
+    mixttt_pl.summarise(*large_case(options)[:2], check=False).save(file)
+
+
 @torch.no_grad()
 def memory(options: argparse.Namespace) -> None:
-    """The process's peak for ResNet-18 at 1,024 pixels, first after plain calls of 2 images and then after a trial."""
-    model, clean = mixttt_pl.load("timm/resnet18.a1_in1k"), photographs(options.root / "imagenet/source", 12, 1024)
-    images = with_noise(clean)
-    model.architecture = None  # It would ask for 224 pixels.
-    for call in images[:4].split(2):
-        model(call)
-    plain = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    """The process's peak after plain calls, and then after calls on trial."""
     with tempfile.TemporaryDirectory() as folder:
-        torch.save(clean[:8].clone(), file := Path(folder, "source.pt"))
-        making = "import sys, torch, mixttt_pl as m; n = m.load('timm/resnet18.a1_in1k'); n.architecture = None; "
-        making += "m.summarise(n, torch.load(sys.argv[1]), check=False).save(sys.argv[1])"
-        subprocess.run([sys.executable, "-c", making, file], check=True)  # Its own peak must not count.
-        adapter = mixttt_pl.adapt(model, summary=file)
-        for call in images.split(2):
-            adapter(call)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # That peak must not count.
+            apart.submit(summarise_large, options, file := Path(folder, "source.summary")).result()
+        model, pictures, batch = large_case(options)
+
+        def peak_after(predict: Callable[[Tensor], Tensor]) -> int:
+            for call in pictures[:4].split(batch):
+                predict(with_noise(call / 255))
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+
+        peaks = peak_after(model), peak_after(adapter := mixttt_pl.adapt(model, summary=file))
         torch.save(adapter.state_dict(), file)
-        print(
-            f"Peak {peak >> 10} MiB for {plain >> 10}: {peak / plain:.2f} times. State {file.stat().st_size >> 10} KiB."
-        )
+        state = file.stat().st_size >> 10
+    print(f"Peak {peaks[1]} MiB for {peaks[0]}: {peaks[1] / peaks[0]:.2f} times. State {state} KiB.")
 
 
 def main() -> None:
