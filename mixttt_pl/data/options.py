@@ -16,7 +16,8 @@ class DataOptions:
     """The data.
 
     Args:
-        dataset: A built-in data set. By default cifar10, or cifar100 for a checkpoint with 100 classes.
+        dataset: A built-in data set. By default cifar10, or cifar100 for a checkpoint with 100 classes. A named one is
+            resized to fit the model.
         root: The folder of the built-in data sets.
         download: Download a built-in data set that is missing.
         images: A folder of your own images, in place of a built-in data set.

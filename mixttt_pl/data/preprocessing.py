@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from PIL import Image, ImageOps
 
-from mixttt_pl.data.images import rounded_to_bytes
+from mixttt_pl.data.images import Images, Relabelled, rounded_to_bytes
 
 Resize = Literal["fit", "shorter", "squash", "pad"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
@@ -119,6 +119,23 @@ class Preprocessing:
         padded = Image.new(image.mode, (self.width, self.height), self.fill)
         padded.paste(image, (-left, -top))
         return padded
+
+
+class Resized(Relabelled):
+    """A built-in data set's images for a model of another size."""
+
+    def __init__(self, images: Images, preprocessing: Preprocessing) -> None:
+        super().__init__(images, images.labels, images.classes)
+        self.preprocessing = preprocessing
+
+    def read(self, index: int) -> np.ndarray:
+        return self.preprocessing(Image.fromarray(self.images.read(index)))
+
+
+def resized(images: Images, size: int | Preprocessing | None) -> Images:
+    if size is None or images[0][0].shape == Preprocessing.of(size).shape:
+        return images
+    return Resized(images, Preprocessing.of(size))
 
 
 def crop_share(crop: int, resized: int) -> float:

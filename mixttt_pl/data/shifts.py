@@ -22,7 +22,7 @@ from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.generated import check_whole, is_generated, whole_count
 from mixttt_pl.data.pictures.layout import corruptions_in, domains_in, training_splits
 from mixttt_pl.data.pictures.listing import JPEG_2000, canonical, suffix
-from mixttt_pl.data.preprocessing import Preprocessing
+from mixttt_pl.data.preprocessing import Preprocessing, resized
 
 # Each built-in data set's class count and image size.
 BUILT_IN = {"cifar10": (10, 32), "cifar10.1": (10, 32), "cifar100": (100, 32), "digits": (10, DIGIT_SIZE)}
@@ -31,16 +31,17 @@ log = logging.getLogger(__name__)
 
 
 def with_dataset(options: ShiftOptions, classes: list[str], size: int | Preprocessing) -> ShiftOptions:
-    """Fills in the built-in data set that suits a model, and checks that it does."""
+    """Fills in the built-in data set that suits a model, and checks that it does. A named one is resized to fit."""
     channels, height, width = Preprocessing.of(size).shape
     suited = "cifar100" if len(classes) == 100 else "digits" if height == DIGIT_SIZE else "cifar10"
     dataset = options.dataset or suited
     count, side = BUILT_IN[dataset]
-    if (count, 3, side, side) != (len(classes), channels, height, width):
+    if count != len(classes) or not (options.dataset or (channels, height, width) == (3, side, side)):
         pixels = f"{height if height == width else f'{height} x {width}'}-pixel{' grey' if channels == 1 else ''}"
         raise ValueError(
             f"The model has {len(classes)} classes and takes {pixels} images, and {dataset} has {count} classes "
-            f"and {side} pixels. Choose a checkpoint for this data, or give your own with --data.images."
+            f"and {side} pixels. Give your own with --data.images, or name a data set of {len(classes)} classes "
+            "with --data.dataset."
         )
     return replace(options, dataset=dataset)  # type: ignore[arg-type]
 
@@ -52,10 +53,10 @@ def shifts_to_test(
     if options.images is not None:
         return _folder_shifts(Path(options.images).expanduser(), options, classes, size, seed, labelled)
     if options.dataset in FOLDERS:
-        return _corruptions(options, list(TEST), seed, partial(_cifar, options, root, classes))
+        return _corruptions(options, list(TEST), seed, partial(_cifar, options, root, classes, size))
     if options.dataset == "digits":
-        return shifts_of(digits(train=False), options, seed, TEST)
-    return shifts_of(cifar10_1(root), options, seed)
+        return shifts_of(resized(digits(train=False), size), options, seed, TEST)
+    return shifts_of(resized(cifar10_1(root), size), options, seed)
 
 
 def shifts_of(images: Images, options: ShiftOptions, seed: int, default: tuple[str, ...] = (CLEAN,)) -> list[Shift]:
@@ -84,12 +85,14 @@ def _corruptions(
     return schedule(checked(options.shift_names or default, (*ALL, CLEAN)), ALL, find, options, seed)
 
 
-def _cifar(options: ShiftOptions, root: Path, classes: list[str], name: str, severity: int) -> Found:
+def _cifar(
+    options: ShiftOptions, root: Path, classes: list[str], size: int | Preprocessing, name: str, severity: int
+) -> Found:
     assert options.dataset is not None
     if name == CLEAN:
-        return cifar(options.dataset, root, False, options.download), None
+        return resized(cifar(options.dataset, root, False, options.download), size), None
     images = cifar_c(options.dataset, root, name, severity, classes, options.download)
-    return images, _origin(root / FOLDERS[options.dataset])
+    return resized(images, size), _origin(root / FOLDERS[options.dataset])
 
 
 def _origin(folder: Path) -> str:

@@ -18,7 +18,7 @@ from mixttt_pl.data.options import DataOptions
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.layout import training_folder
 from mixttt_pl.data.pictures.listing import canonical, list_files
-from mixttt_pl.data.preprocessing import Preprocessing
+from mixttt_pl.data.preprocessing import Preprocessing, resized
 
 Rows = list[int]
 
@@ -39,9 +39,9 @@ def source_images(
             folder.require_labels()
         return shuffled(folder)
     if options.dataset == "digits":
-        return digits(train=True)
+        return resized(digits(train=True), size)
     dataset = "cifar100" if options.dataset == "cifar100" else "cifar10"
-    return cifar(dataset, Path(options.root).expanduser(), True, options.download)
+    return resized(cifar(dataset, Path(options.root).expanduser(), True, options.download), size)
 
 
 def source_classes(options: DataOptions) -> list[str]:

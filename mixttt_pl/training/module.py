@@ -59,7 +59,7 @@ class SourceModule(LightningModule):
         images, labels = batch[0].to(self.dtype) / 255, batch[1]
         rng = Draws([(self.seed, self.current_epoch, batch_idx, self.global_rank)], self.device)
         view = self._view(images, self.recipe.augment, rng)
-        shared = math.ceil(len(images) * self.recipe.auxiliary_share)
+        shared = max(2, math.ceil(len(images) * self.recipe.auxiliary_share))  # BatchNorm cannot train on one.
         if "projection" in self.network.heads:
             main, auxiliary = self._contrastive_losses(view, self._view(images[:shared], "simclr", rng), labels)
         else:

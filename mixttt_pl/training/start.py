@@ -62,13 +62,8 @@ def prepare(model: ModelOptions, options: DataOptions, seed: int, pretrained: bo
     architecture = model.applied_to(replace(base, classes=None))
     if architecture.task != "classification":
         raise ValueError(f"fit trains classifiers, and no model for {architecture.task}.")
-    if options.source is None:
-        size = DIGIT_SIZE if options.dataset == "digits" else 32
-        if architecture.channels != 3 or (model.image_size and architecture.image_size != size):
-            raise ValueError(
-                f"This data set's images are RGB and {size} pixels wide, not {architecture.preprocessing}."
-            )
-        architecture = replace(architecture, image_size=size)
+    if options.source is None and not model.image_size:
+        architecture = replace(architecture, image_size=DIGIT_SIZE if options.dataset == "digits" else 32)
     if architecture.head == "rotation" and not isinstance(architecture.image_size, int):
         raise ValueError("A rotation head needs square images: give --model.image_size one side.")
     earlier = donor.record if donor and donor.record.get("held_out") is not None and options.holdout is None else None

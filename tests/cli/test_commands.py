@@ -105,9 +105,10 @@ def test_each_benchmark_preset_runs(name, own, photos, train, monkeypatch):
                 seen |= names
                 method, data = cell.config["method"], cell.config["data"]
                 kind = "ttt" if "Rotation" in str(method.get("objective")) else "tent"
-                config = cell.config | {"ckpt_path": str(own(kind)[3]), "model": {}, "trainer": {"logger": False}}
+                config = cell.config | {"ckpt_path": str(own(kind)[3]), "trainer": {"logger": False}}
+                config |= {"model": {}, "module": None}
                 data |= {"images": str(photos), "source": str(train), "dataset": None, "summary": None, "shifts": "fog"}
-                data |= {"labels": None}
+                data |= {"labels": None, "masks": None, "ignore": None}
                 method |= {key: min(method[key], 2) for key in ("epochs", "steps") if key in method}
                 cells.append(replace(cell, config=config))
         return cells

@@ -36,8 +36,15 @@ def test_each_preset_takes_steps(name, train, monkeypatch):
     network, asked = load("out/model.ckpt"), read_yaml(find_config(name, "fit"))["model"]
     Path("out/model.ckpt").unlink()
     assert len(losses) == 2 and all(loss.isfinite() for loss in losses)
-    assert all(getattr(network.architecture, key) == value for key, value in asked.items())
+    assert all(getattr(network.architecture, key) == value for key, value in (asked | {"image_size": 16}).items())
     assert all(parameter.isfinite().all() for parameter in network.parameters())
+
+
+def test_the_auxiliary_share_of_a_small_batch_still_trains_batch_norm(train):
+    model = ["--model.backbone=timm/test_resnet", "--model.image_size=16", "--model.head=rotation"]
+    few = ["--data.batch_size=2", "--recipe.auxiliary_share=0.25", "--trainer.max_steps=2"]
+    mixttt("fit", "--data.images", train, *model, *few, "--out", "out")
+    assert load("out/model.ckpt").architecture.head == "rotation"
 
 
 def test_learns_and_prints_a_command_that_works(small, photos, capsys):

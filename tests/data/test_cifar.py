@@ -7,9 +7,11 @@ import tarfile
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import mixttt, predictions, refusal, results
 from PIL import Image
 from torchvision.datasets import CIFAR10
@@ -149,6 +151,22 @@ def test_held_out_images_are_the_last_and_never_partners(release):
     np.testing.assert_array_equal([held_out.read(index) for index in range(len(held_out))], PIXELS[17:])
     partners, _ = read_partners(options, 32, record, 100, 0)
     np.testing.assert_array_equal(partners.permute(0, 2, 3, 1), PIXELS[10:17])
+
+
+def test_a_named_data_set_is_resized_for_a_model_of_another_size(release, capsys):
+    model = ["--model.backbone=resnet8", "--model.image_size=48", "--model.interpolation=bilinear"]
+    mixttt("fit", *model, "--data.holdout=2", "--trainer.max_epochs=1", "--out=fitted")
+    network, test = load("fitted/model.ckpt"), ["test", "-c", "source", "--ckpt_path=fitted/model.ckpt"]
+    mixttt("corrupt", "cifar10", "--corruptions", "contrast", "--workers", 1)
+    mixttt(*test, "--data.dataset=cifar10", "--data.shifts=[clean, contrast]", "--out=run")
+    pixels = [*PIXELS[:10], *np.load(release / "CIFAR-10-C/contrast.npy")[-10:]]
+    large = np.stack([Image.fromarray(one).resize((48, 48), Image.Resampling.BILINEAR) for one in pixels])
+    expected = network(torch.from_numpy(large).permute(0, 3, 1, 2) / 255).softmax(1).amax(1).tolist()
+    found = [float(row["confidence"]) for row in predictions(Path("run"))]
+    assert found == pytest.approx(expected, abs=1e-4)
+    mixttt("validate", *test[1:], "--data.dataset=cifar10", "--data.shifts=clean", "--out=held_out")
+    assert len(predictions(Path("held_out"))) == 2
+    assert "--data.dataset" in refusal(capsys, *test, "--out=guessed")  # Any ten classes are not CIFAR's.
 
 
 def test_class_folders_stand_in_for_the_release_in_a_shuffled_order(tmp_path):

@@ -2,7 +2,7 @@
 #   mixttt benchmark -c cifar10c_finetuned --root data --out runs/cifar10c_finetuned
 ckpt_path: runs/cifar10_finetune_contrastive/model.ckpt
 shifts: [gaussian_noise, motion_blur, fog, pixelate, snow]
-data: {limit: 1000}
+data: {dataset: cifar10, limit: 1000}
 methods:
   - config: ttt
     <<: &rotation
