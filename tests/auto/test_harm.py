@@ -108,7 +108,7 @@ def test_a_new_style_does_no_harm_on_even_classes_or_over_streams_of_nearly_one(
 
 
 @pytest.mark.parametrize("size", [1, 16])
-def test_no_call_takes_more_than_eight_passes_of_its_own_images(size):
+def test_no_call_takes_more_than_ten_passes_of_its_own_images(size):
     model, rows = network("batch", *digit_images(True), epochs=1), []
     model.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
     adapter, images = adapt(model, source=digit_images(True)[0][:200]), digit_images(False)[0]
@@ -116,4 +116,4 @@ def test_no_call_takes_more_than_eight_passes_of_its_own_images(size):
     for batch in torch.cat([shifted(images[:96], "haze"), shifted(images[96:192], "blur")]).split(size):
         rows.clear()
         adapter(batch)
-        assert sum(rows) <= 8 * size
+        assert sum(rows) <= 10 * size

@@ -77,7 +77,7 @@ MIRROR_KEEPS, FEWEST_MIRRORED = 0.7, 5
 CAUTION = 2.0
 """Multiplies the gap that an uneven label distribution is expected to make: some classes lie far from the rest."""
 SKEW_OF_A_SHIFT = 0.02
-"""A shift skews the predicted labels by about this squared distance. A skew of that size is followed only half way."""
+"""Any shift skews the predicted labels by about this squared distance, so a smaller skew is not followed."""
 LABEL_DOUBT = 0.1
 """The share of that gap which is still allowed for once the reference follows the predicted labels."""
 EM_STEPS = 10

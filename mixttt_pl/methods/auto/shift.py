@@ -112,7 +112,7 @@ def candidate_names(passes: Passes) -> list[str]:
         return [STATISTICS] if passes.keys else []
     if not passes.keys:
         return [FILTER]
-    # A classifier's statistics take two passes each. The other tasks take one, and can afford the filter alone.
+    # A classifier's statistics take up to three passes each. Other tasks take one, and can afford the filter alone.
     return [STATISTICS, BOTH] if passes.task.one_label else [FILTER, STATISTICS, BOTH]
 
 

@@ -3,17 +3,15 @@
 LayerNorm's inputs are left alone: aligning them destroys a transformer.
 """
 
-import math
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
-from scipy.ndimage import uniform_filter1d
 from torch import Tensor
 
 from mixttt_pl.common.tensors import on_host
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Weight, towards
+from mixttt_pl.methods.auto.labels import Confidence, Labels, updated
 from mixttt_pl.methods.auto.passes import Answer, Passes
 from mixttt_pl.models.norms import Affine, NormLayer, batch_moments, image_moments
 from mixttt_pl.source.summary import UNKNOWN_CLASS_SHARE, Summary, floored
@@ -23,83 +21,31 @@ Moments = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
-class Labels:
-    """A shift's label distribution, from rows of class probabilities. Uneven classes move statistics as shifts do.
-
-    Args:
-        shares: The estimate of the label distribution.
-        mean: The plain mean of the rows.
-        latest: The last few rows.
-        own: The mean product of a row with itself.
-        lagged: The mean product of a row with the one before it.
-    """
-
-    shares: np.ndarray
-    mean: np.ndarray
-    latest: np.ndarray
-    own: float
-    lagged: float
-
-    def is_ordered(self, count: float) -> bool:
-        """Whether neighbours are clearly more alike than any two images."""
-        chance = self.mean @ self.mean
-        return bool(self.lagged - chance > max(constants.ORDERED, 3 / math.sqrt(count)) * (self.own - chance) + 1e-3)
-
-    def skew(self, prior: np.ndarray, count: float) -> float:
-        """The squared distance from the source's distribution beyond chance: near 1 for one class of many."""
-        return max(0.0, float(np.square(self.shares - prior).sum() - (self.own - self.mean @ self.mean) / count))
-
-
-def updated(labels: Labels | None, rows: np.ndarray, prior: np.ndarray, weight: Weight) -> Labels:
-    """With the next N x classes probabilities, which assume the source's `prior` and so understate any skew.
-
-    In an ordered stream each row takes its neighbours' mean, squared. In any other it is reweighted by the estimate
-    itself, which is the EM of Saerens and others (2002). Both serve this estimate alone, and change no image's answer.
-    """
-    mean = rows.mean(0)
-    old = labels or Labels(mean, mean, rows[:0], 0.0, 0.0)
-    run = np.concatenate([old.latest, rows])
-    products = (run[1:] * run[:-1]).sum(1)[-len(rows) :]
-    own, lagged = np.square(rows).sum(1).mean(), products.mean() if len(products) else 1.0
-    plain = weight.blend(old.mean, mean), run[-constants.NEIGHBOURS :]
-    means = float(weight.blend(old.own, own)), float(weight.blend(old.lagged, lagged))
-    if Labels(old.shares, *plain, *means).is_ordered(weight.count):
-        smoothed = uniform_filter1d(run, constants.NEIGHBOURS, 0)[-len(rows) :]
-        return Labels(weight.blend(old.shares, _mean_row(smoothed**2)), *plain, *means)
-    shares = old.shares
-    for _ in range(math.ceil(constants.EM_STEPS * weight.rate)):
-        # Each class counts as one more image, so that the first few cannot take all.
-        ratio = (weight.count * shares + 1) / (weight.count * prior + 1)
-        shares = weight.blend(old.shares, _mean_row(rows * ratio))
-    return Labels(shares, *plain, *means)
-
-
-def _mean_row(rows: np.ndarray) -> np.ndarray:
-    return (rows / (rows.sum(1, keepdims=True) + 1e-30)).mean(0)
-
-
-@dataclass(frozen=True)
 class Statistics:
     """The running means of one candidate.
 
     Args:
         cautious: The Moments of a pass that corrects only what no label distribution could cause.
         labels: What that pass predicts.
-        moments: The Moments of the pass that answers. Its reference is the source at those labels.
+        moments: The Moments of a pass whose reference is the source as it is.
         size: The squared gap from the source that neither chance nor the labels explain. It is a mean over channels and
             layers, in units of the variance between images.
+        following: The Moments of a pass whose reference is the source at those labels. It runs while they are skewed.
+        confidence: Of the pass with the source's labels, over that of the cautious one.
     """
 
     cautious: Moments = field(default_factory=dict)
     labels: Labels | None = None
     moments: Moments = field(default_factory=dict)
     size: float = 0.0
+    following: Moments = field(default_factory=dict)
+    confidence: Confidence = field(default_factory=Confidence)
 
 
 def measure(
     passes: Passes, old: Statistics, images: Tensor, weight: Weight, follow: float
 ) -> tuple[Statistics, dict[str, Affine], Answer]:
-    """Two passes for a classifier, or else one. Gives the new means, each layer's map, and the answer under those."""
+    """Up to three passes for a classifier, or else one. Gives the new means, each layer's map, and its answer."""
     summary = passes.summary
     # Without source images the variance is the stream's own, and that of a single class lacks all that lies between.
     any_labels = 1.0 if summary.count else 4.0
@@ -107,14 +53,19 @@ def measure(
     cautious, layers, first = _aligned(passes, old.cautious, images, weight, no_offset, any_labels)
     if not passes.task.one_label:  # An image has many classes, so there is no label distribution to follow.
         return Statistics(cautious, size=_unexplained(summary, cautious, no_offset, 0, weight)), layers, first
-    prior = on_host(summary.prior)
-    labels = updated(old.labels, on_host(first.logits.softmax(1)), prior, weight)
-    skew = labels.skew(prior, weight.count)
-    follow *= skew**2 / (skew**2 + constants.SKEW_OF_A_SHIFT**2)
-    offset, skew = follow * summary.prior.new_tensor(labels.shares - prior), follow * skew
-    doubt = constants.LABEL_DOUBT * skew if _knows_classes(summary, passes.keys[0]) else skew
-    moments, layers, answer = _aligned(passes, old.moments, images, weight, offset, doubt)
-    return Statistics(cautious, labels, moments, _unexplained(summary, cautious, offset, skew, weight)), layers, answer
+    moments, layers, answer = _aligned(passes, old.moments, images, weight, no_offset, 0.0)
+    prior, (rows, aligned) = on_host(summary.prior), on_host(torch.stack([first.logits, answer.logits]).softmax(2))
+    labels = updated(old.labels, rows, prior, weight)
+    confidence = old.confidence.with_gains(aligned.max(1) - rows.max(1), weight)
+    offset, skew = follow * summary.prior.new_tensor(labels.shares - prior), follow * labels.skew(prior, weight.count)
+    following: Moments = {}
+    if skew > constants.SKEW_OF_A_SHIFT:
+        doubt = constants.LABEL_DOUBT * skew if _knows_classes(summary, passes.keys[0]) else skew
+        following, maps, followed = _aligned(passes, old.following or old.moments, images, weight, offset, doubt)
+        if not confidence.rises(weight.count):
+            layers, answer = maps, followed
+    size = _unexplained(summary, cautious, offset, skew, weight)
+    return Statistics(cautious, labels, moments, size, following, confidence), layers, answer
 
 
 def _aligned(
