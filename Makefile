@@ -46,3 +46,5 @@ resnet50-cpu: install
 		$(BIN)/mixttt fit -c cifar10_finetune_$$head --data.root data --out runs/cifar10_finetune_$$head || exit; \
 	done
 	$(BIN)/mixttt benchmark -c cifar10c_finetuned --root data --out runs/cifar10c_finetuned
+	$(BIN)/mixttt benchmark -c cifar10c_finetuned --root data --out runs/cifar10c_finetuned --only '[ttt,mixttt]' \
+		--shifts '[impulse_noise,defocus_blur,frost,contrast,jpeg_compression]'
