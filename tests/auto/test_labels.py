@@ -61,8 +61,8 @@ def test_a_stream_that_was_saved_without_the_confidence_continues():
     assert error(streamed(adapter, images[64:]), labels[64:]) < 20 and shifts_of(adapter)[0].count > 320
 
 
-@pytest.mark.parametrize(("errors", "rises"), [(-2, False), (0.9, False), (1.1, True)])
-def test_confidence_must_rise_by_more_than_its_standard_error(errors, rises):
+@pytest.mark.parametrize(("errors", "rises"), [(-4, False), (2.9, False), (3.1, True)])
+def test_confidence_must_rise_by_three_standard_errors(errors, rises):
     gains = np.random.default_rng(0).normal(size=200)
     gains += errors * sem(gains) - gains.mean()
     assert Confidence().with_gains(gains, Weight.of(0, 200)).rises(200) == rises

@@ -82,6 +82,6 @@ class Confidence:
         return Confidence(float(mean), float(square))
 
     def rises(self, count: float) -> bool:
-        """By more than its standard error."""
+        """Clearly, for means of so many images."""
         error = math.sqrt(max(0.0, self.square - self.gain**2) / count)
-        return count >= constants.FEWEST_FOR_A_LEAD and self.gain > constants.LEAD * error
+        return count >= constants.FEWEST_FOR_A_LEAD and self.gain > constants.CONFIDENCE_LEAD * error
