@@ -75,7 +75,8 @@ def stream(options: argparse.Namespace) -> None:
     adapter.reset()
     times = timed(adapter, images[:-SINGLES], BATCH)
     report(f"Batch size {BATCH}, on trial", times[: TRIAL_IMAGES // BATCH])
-    report(f"Batch size {BATCH}, from image {SETTLED_AFTER}", times[SETTLED_AFTER // BATCH + 1 :])
+    if len(later := times[SETTLED_AFTER // BATCH + 1 :]):
+        report(f"Batch size {BATCH}, from image {SETTLED_AFTER}", later)
     report(f"Batch size {BATCH}, all {len(images) - SINGLES} images", times)
     report(f"Batch size 1, settled, {SINGLES} images", timed(adapter, images[-SINGLES:], 1))
     print(f"A plain call of {BATCH} takes {times[:, 1].median():.3f} s. {adapter.health()}")
