@@ -82,7 +82,7 @@ CONFIDENCE_LEAD = 3.0
 """A larger skew is put down to the shift where correcting it away raises the confidence by so many standard errors.
 Under a strong shift, uneven classes often reach one or two, since the cautious pass leaves part of the shift."""
 LABEL_DOUBT = 0.1
-"""The share of that gap which is still allowed for once the reference follows the predicted labels."""
+"""The share of the gap from uneven labels that is still allowed for once the reference follows the predicted ones."""
 EM_STEPS = 10
 """For a call that is all of the sums. A later one moves the estimate less, and takes fewer."""
 NEIGHBOURS, ORDERED = 9, 0.15

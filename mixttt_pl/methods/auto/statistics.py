@@ -61,6 +61,7 @@ def measure(
     following: Moments = {}
     if skew > constants.SKEW_OF_A_SHIFT:
         doubt = constants.LABEL_DOUBT * skew if _knows_classes(summary, passes.keys[0]) else skew
+        # It runs even while it does not answer: with stale means, every layer would correct the same gap again.
         following, maps, followed = _aligned(passes, old.following or old.moments, images, weight, offset, doubt)
         if not confidence.rises(weight.count):
             layers, answer = maps, followed
