@@ -43,7 +43,7 @@ class ClassNames:
         return bool(names) and all(self.meant(name) for name in names)
 
 
-def match_classes(names: list[str], classes: list[str], what: str = "folders") -> list[int]:
+def match_classes(names: Collection[str], classes: list[str], what: str = "folders") -> dict[str, int]:
     """Each name's class number. `what` the names are goes into the messages."""
     known = ClassNames(classes)
     if unknown := [name for name in names if not known.meant(name)]:
@@ -67,7 +67,7 @@ def match_classes(names: list[str], classes: list[str], what: str = "folders") -
             )
         if len(same) > 1:
             log.warning("The %s %s all stand for the model's class %r.", what, some(same), classes[number])
-    return [min(known.meant(name)) for name in names]
+    return {name: min(known.meant(name)) for name in names}
 
 
 def whole_number(text: str) -> int | None:

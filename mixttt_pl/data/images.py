@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -115,20 +117,17 @@ class Relabelled(Selection):
         return self.images.digest()
 
 
-class Truth(ABC):
+@dataclass(frozen=True)
+class Truth:
     """What a set's images are scored against, where that is more than one class each."""
 
-    @abstractmethod
+    stored: Mapping[int, Path] | np.ndarray
+    decode: Callable[[Any], np.ndarray]
+    digest: str
+
     def read(self, index: int) -> np.ndarray:
         """int64: H x W class numbers at the picture's own size, or 0 or 1 for each class. UNLABELLED is not scored."""
-
-    @abstractmethod
-    def path(self, index: int) -> str:
-        """The mask, or the table."""
-
-    @abstractmethod
-    def digest(self) -> str:
-        """A SHA-256 that changes when what `read` gives does."""
+        return self.decode(self.stored[index])
 
 
 def shuffled(images: Images, seed: int = 0) -> Images:

@@ -50,7 +50,7 @@ class Shift:
         return self.folder or self.name
 
     def labels_digest(self) -> str:
-        return self.truth.digest() if self.truth else array_digest(self.images.labels)
+        return self.truth.digest if self.truth else array_digest(self.images.labels)
 
 
 def schedule(

@@ -74,7 +74,7 @@ def domain_shifts(domains: Mapping[str, Images], options: ShiftOptions, seed: in
 
 def match_labels(images: Images, classes: list[str]) -> Images:
     """Numbers a folder's labels as the model numbers its classes."""
-    numbers = np.array([*match_classes(images.classes, classes), UNLABELLED])
+    numbers = np.array([*match_classes(images.classes, classes).values(), UNLABELLED])
     images.labels, images.classes = numbers[images.labels], classes
     return images
 
@@ -170,7 +170,7 @@ def restrict(
         return shifts, None
     present = set(np.unique(np.concatenate([shift.images.labels for shift in shifts])).tolist()) - {UNLABELLED}
     names = [] if subset is True else list(map(str, subset))
-    kept = sorted(set(match_classes(names, classes, "classes of --data.class_subset")) or present)
+    kept = sorted(set(match_classes(names, classes, "classes of --data.class_subset").values()) or present)
     if len(kept) < 2:
         raise ValueError(
             f"--data.class_subset needs at least two classes, and has {len(kept)}. Where the images' labels do not "

@@ -1,37 +1,37 @@
 """What segmenters and multi-label models are scored against. Like class labels, it never reaches a method."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import Truth
-from mixttt_pl.data.labels.masks import MaskReader, Masks, likely_masks, mask_files, match_masks
-from mixttt_pl.data.labels.multi import LabelSets, read_label_sets
+from mixttt_pl.data.labels.masks import MaskReader, likely_masks, mask_files, match_masks
+from mixttt_pl.data.labels.multi import read_label_sets
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.order import Shift
 from mixttt_pl.data.pictures.listing import list_files
 from mixttt_pl.data.training_images import source_folder
+from mixttt_pl.storage.identity import array_digest
 
 log = logging.getLogger(__name__)
 
 
 def with_truth(shifts: list[Shift], options: ShiftOptions, classes: list[str], task_name: str) -> list[Shift]:
-    """Gives each shift its masks or its sets of labels, once all of them are checked.
-
-    Args:
-        shifts: Listed as unlabelled, and without `options.labels`. A classifier's come back as they are.
-    """
-    check_options(options, task_name)
+    """Gives the shifts, which were listed as unlabelled, their masks or sets of labels, once all are checked."""
+    ignore = None
+    if options.ignore is not None:
+        ignore = list(map(str, options.ignore if isinstance(options.ignore, list) else [options.ignore]))
     if task_name == "segmentation":
         _warn_of_masks_among_pictures(shifts, options)
     if task_name == "segmentation" and options.masks is not None:
-        truths = _masks(shifts, options, classes)
+        truths = _masks(shifts, options, MaskReader(classes, options.colours, ignore))
     elif task_name == "multilabel" and options.labels is not None:
-        truths = _label_sets(shifts, options, classes)
+        truths = _label_sets(shifts, options, classes, ignore or [])
     else:
         return shifts
     return [replace(shift, truth=truth) for shift, truth in zip(shifts, truths, strict=True)]
@@ -65,35 +65,32 @@ def _warn_of_masks_among_pictures(shifts: list[Shift], options: ShiftOptions) ->
             log.warning(message + "holds only pictures.", len(masks), flag, some(masks))
 
 
-def _masks(shifts: list[Shift], options: ShiftOptions, classes: list[str]) -> list[Truth]:
+def _masks(shifts: list[Shift], options: ShiftOptions, reader: MaskReader) -> Iterator[Truth]:
     assert options.masks is not None
-    folder, reader = Path(options.masks).expanduser(), MaskReader(classes, options.colours, options.ignore)
-    files, truths = mask_files(options), list[Truth]()
+    folder, files = Path(options.masks).expanduser(), mask_files(options)
     for shift in shifts:
         pictures = [shift.images.path(index) for index in range(len(shift.images))]
         paths = match_masks(pictures, sorted(shift.indices.tolist()), folder, files, options.mask_ending)
-        truths.append(Masks(paths, shift.images, reader))
-    return truths
+        yield reader.truth(paths, shift.images)
 
 
-def _label_sets(shifts: list[Shift], options: ShiftOptions, classes: list[str]) -> list[Truth]:
+def _label_sets(shifts: list[Shift], options: ShiftOptions, classes: list[str], ignore: list[str]) -> Iterator[Truth]:
     assert options.labels is not None and options.images is not None
     table, root = Path(options.labels).expanduser(), Path(options.images).expanduser()
 
     @cache
     def read(files: tuple[str, ...]) -> tuple[dict[str, np.ndarray], dict[str, list[str]]]:
-        labels, unmatched = read_label_sets(table, root, list(files), classes, options.ignore or [])
+        labels, unmatched = read_label_sets(table, root, list(files), classes, ignore)
         return dict(zip(files, labels, strict=True)), unmatched
 
     # Domains share out the rows of the table, and corruptions each have all of them.
     names = [_relative_paths(shift, root) for shift in shifts]
     domains = [name for shift, files in zip(shifts, names, strict=True) if not shift.origin for name in files]
-    truths = list[Truth]()
     for shift, files in zip(shifts, names, strict=True):
         labels, unmatched = read(tuple(dict.fromkeys(files if shift.origin else domains)))
         shift.images.unmatched = (shift.images.unmatched or {}) | unmatched
-        truths.append(LabelSets(table, np.stack([labels[file] for file in files])))
-    return truths
+        own = np.stack([labels[file] for file in files])
+        yield Truth(own, partial(np.asarray, dtype=np.int64), array_digest(own))
 
 
 def _relative_paths(shift: Shift, root: Path) -> list[str]:

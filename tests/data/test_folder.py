@@ -116,7 +116,8 @@ def test_every_image_is_found_once_in_its_class_and_no_litter_is(files):
 
 def test_class_names_match_loosely_but_never_ambiguously():
     classes = ["Sea lion", "café", "n02012849 crane", "n03126707 crane", "n01440764 tench, Tinca tinca"]
-    assert match_classes(["sea_lion", "cafe\u0301", "n03126707", "tinca-tinca"], classes) == [0, 1, 3, 4]
+    numbers = {"sea_lion": 0, "cafe\u0301": 1, "n03126707": 3, "tinca-tinca": 4}
+    assert match_classes(list(numbers), classes) == numbers
     with pytest.raises(ValueError, match="could mean any of"):
         match_classes(["crane"], classes)
     with pytest.raises(ValueError, match="no class named 'dog'"):

@@ -106,4 +106,4 @@ def test_each_shift_gets_the_labels_of_its_pictures(files, given, expected):
     shifts = shifts_to_test(replace(options, labels=None), CLASSES, 8, 0, False)
     truths = [shift.truth for shift in with_truth(shifts, options, CLASSES, "multilabel")]
     assert [truth.read(0).tolist() for truth in truths] == expected
-    assert len({truth.digest() for truth in truths}) == len(set(map(tuple, expected)))
+    assert len({truth.digest for truth in truths}) == len(set(map(tuple, expected)))

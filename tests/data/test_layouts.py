@@ -75,7 +75,7 @@ def test_predict_loses_no_picture_to_a_folder_called_fog_and_takes_no_camera_for
 
 
 def test_a_number_is_an_index_only_where_no_class_has_that_name():
-    assert match_classes(["01", "3"], ["2", "1", "cat", "dog"]) == [1, 3]
+    assert match_classes(["01", "3"], ["2", "1", "cat", "dog"]) == {"01": 1, "3": 3}
     with pytest.raises(ValueError, match="one as its name and one as its index"):
         match_classes(["0", "1"], ["1", "2"])
     for name in ("3", "-1"):

@@ -1,5 +1,6 @@
 """Masks as people have them."""
 
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from PIL import Image
 from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.shifts import shifts_to_test
-from mixttt_pl.data.truth import with_truth
+from mixttt_pl.data.truth import check_options, with_truth
 
 CLASSES, TWO = ["sky", "road", "traffic light"], ["background", "vessel"]
 THREE = np.array([[0, 1, 2, 2, 0, 0], [1, 1, 2, 0, 0, -1], [0, 0, 0, 0, -1, -1], [2, 2, 1, 1, 0, 0]])
@@ -59,7 +60,7 @@ def matched(pictures, masks, **given):
     folder = given.pop("folder", "masks")
     return {
         Path(shift.images.path(i)).relative_to("pictures").as_posix(): (
-            Path(shift.truth.path(i)).relative_to(folder).as_posix()
+            shift.truth.stored[i].relative_to(folder).as_posix()
         )
         for shift in shifts(**given, masks=folder)
         for i in shift.indices.tolist()
@@ -263,12 +264,18 @@ def test_masks_beside_their_pictures_are_told_by_their_ending():
     assert matched([], [], folder="pictures", mask_ending="_gt") == {"a.png": "a_gt.png"}
 
 
+def test_a_shift_with_masks_can_be_sent_to_a_worker():
+    """Where workers are spawned, as on macOS and Windows, they get the shifts as a pickle."""
+    read(grey(THREE))
+    assert pickle.loads(pickle.dumps(shifts()))[0].truth.read(0).tolist() == THREE.tolist()
+
+
 def test_the_digest_follows_the_classes_of_the_pixels():
     read(grey(THREE))
-    first = shifts()[0].truth.digest()
-    assert shifts(ignore=255)[0].truth.digest() == first != shifts(ignore=[2, 255])[0].truth.digest()
+    first = shifts()[0].truth.digest
+    assert shifts(ignore=255)[0].truth.digest == first != shifts(ignore=[2, 255])[0].truth.digest
     read(grey(THREE[::-1]))
-    assert shifts()[0].truth.digest() != first
+    assert shifts()[0].truth.digest != first
 
 
 @pytest.mark.parametrize(
@@ -287,7 +294,7 @@ def test_the_digest_follows_the_classes_of_the_pixels():
 def test_options_of_another_task_are_refused(given, cause):
     task = given.pop("task", "segmentation")
     with pytest.raises(ValueError, match=cause):
-        with_truth([], ShiftOptions(**{"images": "pictures", "masks": "masks"} | given), CLASSES, task)
+        check_options(ShiftOptions(**{"images": "pictures", "masks": "masks"} | given), task)
 
 
 def test_corrupted_pictures_fit_their_masks_only_at_their_original_size():

@@ -2,13 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from mixttt_pl.data.classes import ClassNames, match_classes, whole_number
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.data.labels.table import read_lines
+from mixttt_pl.data.labels.table import explained, read_lines
 
 COLOUR = 1 << 24
 """A colour's code is this plus 0xRRGGBB. A grey's is its value, whether it is stored in one channel or in three."""
@@ -22,12 +21,6 @@ SPACED = re.compile(rf"({HEX}|(?:\d+ +){{2,3}}\d+|\d+) +(\D.*)|(.+?) +({HEX}|\d+
 VALUE_HEADINGS = ("value", "grey", "gray", "pixel", "id")
 
 
-class Entry(NamedTuple):
-    name: str
-    code: int
-    is_colour: bool
-
-
 def colour_codes(rgb: np.ndarray) -> np.ndarray:
     """From ... x 3 values."""
     red, green, blue = np.moveaxis(rgb.astype(np.int64), -1, 0)
@@ -38,10 +31,10 @@ def code_name(code: int) -> str:
     return str(code) if code < COLOUR else ",".join(map(str, (code % COLOUR).to_bytes(3)))
 
 
-def ignored_codes(ignore: list[int | str], has_table: bool) -> list[int]:
+def ignored_codes(ignore: list[str], has_table: bool) -> list[int]:
     """The values and colours in --data.ignore. The rest are names in the table."""
     codes = []
-    for item in map(str, ignore):
+    for item in ignore:
         numbers = _numbers(_cells(item))
         if len(numbers) in (1, 3) and not _names(_cells(item)):
             codes.append(_code(numbers))
@@ -50,36 +43,27 @@ def ignored_codes(ignore: list[int | str], has_table: bool) -> list[int]:
     return codes
 
 
-def read_colours(table: Path, classes: list[str], ignore: list[int | str]) -> tuple[dict[int, int], bool]:
+def read_colours(table: Path, classes: list[str], ignore: list[str]) -> tuple[dict[int, int], bool]:
     """Each code's class number or UNLABELLED, and whether the table lists colours rather than values."""
-    known, ignored = ClassNames(classes), ClassNames(list(map(str, ignore)))
-    try:
-        entries = _entries(read_lines(table), known)
+    known, ignored = ClassNames(classes), ClassNames(ignore)
+    with explained(f"{table}: "):
+        entries, by_colour = _entries(read_lines(table), known)
         skipped = ignored_codes(ignore, True)
         scored = [
             name
-            for name, code, _ in entries.values()
+            for name, code in entries.values()
             if not (code in skipped or ignored.named(name) or (VOID.named(name) and not known.meant(name)))
         ]
-        names = list(dict.fromkeys(scored))
-        by_name, numbers = dict(zip(names, _class_numbers(names, classes), strict=True)), dict[int, int]()
-        for line, (name, code, _) in entries.items():
+        with explained(after=" --model.classes names the model's, and --data.ignore leaves others out."):
+            by_name, numbers = match_classes(dict.fromkeys(scored), classes, "classes in this file"), dict[int, int]()
+        for line, (name, code) in entries.items():
             if numbers.setdefault(code, number := by_name.get(name, UNLABELLED)) != number:
                 raise ValueError(f"Line {line} gives {code_name(code)} to {name!r}, and another class has it already.")
-    except ValueError as error:
-        raise ValueError(f"{table}: {error}") from error
-    return numbers, any(entry.is_colour for entry in entries.values())
+    return numbers, by_colour
 
 
-def _class_numbers(names: list[str], classes: list[str]) -> list[int]:
-    try:
-        return match_classes(names, classes, "classes in this file")
-    except ValueError as error:
-        raise ValueError(f"{error} --model.classes names the model's, and --data.ignore leaves others out.") from error
-
-
-def _entries(lines: list[str], known: ClassNames) -> dict[int, Entry]:
-    """By line. Titles, comments and a header may stand above them."""
+def _entries(lines: list[str], known: ClassNames) -> tuple[dict[int, tuple[str, int]], bool]:
+    """Each line's name and code, and whether these are colours. Titles, comments and a header may stand above them."""
     if len(lines) == 1:  # A JSON object.
         lines = re.split(r',(?=\s*"[^"]*"\s*:)', lines[0])
     rows = {line: _cells(text) for line, text in enumerate(lines, 1) if not re.match(r"\s*#(?![0-9a-fA-F]{6}\b)", text)}
@@ -96,10 +80,10 @@ def _entries(lines: list[str], known: ClassNames) -> dict[int, Entry]:
         if not classes_first or (header and header[0] in VALUE_HEADINGS and header[-1] not in VALUE_HEADINGS):
             rows = {line: cells[::-1] for line, cells in rows.items()}
         header = []
-    return {line: _entry(line, cells, header, least, known) for line, cells in rows.items()}
+    return {line: _entry(line, cells, header, least, known) for line, cells in rows.items()}, least == 3
 
 
-def _entry(line: int, cells: list[str], header: list[str], count: int, known: ClassNames) -> Entry:
+def _entry(line: int, cells: list[str], header: list[str], count: int, known: ClassNames) -> tuple[str, int]:
     """Of a line whose colour has `count` numbers."""
     names, numbers = _names(cells), _numbers(cells)
     column = dict(zip(header, cells, strict=True)) if len(header) == len(cells) else {}
@@ -120,7 +104,7 @@ def _entry(line: int, cells: list[str], header: list[str], count: int, known: Cl
     fitting = [name for name in names if known.named(name) or VOID.named(name)]
     # A model without class names can only go by the number.
     numbered = index if len(numbers) > count and not _names(known.classes) else []
-    return Entry((fitting or numbered or names or cells)[0], _code(colour), count == 3)
+    return (fitting or numbered or names or cells)[0], _code(colour)
 
 
 def _cells(line: str) -> list[str]:

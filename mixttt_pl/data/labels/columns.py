@@ -1,10 +1,7 @@
 """Finds a label table's header, and the columns that name its pictures and its labels."""
 
-import csv
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
 from mixttt_pl.data.classes import ClassNames, whole_number
@@ -19,34 +16,21 @@ WORDS = {"": 0, "false": 0, "true": 1, "no": 0, "yes": 1}
 UNKNOWN = ("", "nan", "na", "n/a", "null", "none")
 
 
-@dataclass(frozen=True)
 class Table:
-    """The rows that name a picture, with each one's number among the files; and the `stray` names in the others."""
+    """The `rows` that name a picture, with each one's number among the files; and the `stray` names in the others."""
 
-    header: list[str]
-    rows: list[Row]
-    pictures: list[int]
-    name_column: int
-    stray: list[str]
-
-    def other_headings(self) -> dict[int, str]:
-        return {column: cell for column, cell in enumerate(self.header) if column != self.name_column}
-
-
-@contextmanager
-def reading(path: Path, root: Path, files: list[str], known: ClassNames) -> Iterator[Table]:
-    """Errors within it name the file."""
-    pictures = PictureNames(root, files)
-    try:
-        header, rows = _split_header(read_rows(path, pictures), pictures, known)
-        column = _name_column(list(map(heading, header)), rows, pictures)
-        rows = [row for row in rows if row[column] and not _is_comment(row, column, pictures)]
+    def __init__(self, path: Path, root: Path, files: list[str], known: ClassNames) -> None:
+        pictures = PictureNames(root, files)
+        self.header, rows = _split_header(read_rows(path, pictures), pictures, known)
+        self.known, self.headings = known, list(map(heading, self.header))
+        column = self.name_column = _name_column(self.headings, rows, pictures)
+        self.others = {number: cell for number, cell in enumerate(self.header) if number != column}
+        """The header, without the column that names the pictures."""
+        rows = [row for row in rows if row[column] and (pictures.find(row[column]) or not row[0].startswith("#"))]
         matched = pictures.match({row[column]: row.line for row in rows})
-        stray = [row[column] for row in rows if row[column] not in matched]
-        rows = [row for row in rows if row[column] in matched]
-        yield Table(header, rows, [matched[row[column]] for row in rows], column, stray)
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}: {error}") from error
+        self.stray = [row[column] for row in rows if row[column] not in matched]
+        self.rows = [row for row in rows if row[column] in matched]
+        self.pictures = [matched[row[column]] for row in self.rows]
 
 
 def flag(cell: str) -> int | None:
@@ -106,10 +90,6 @@ def _is_heading(cell: str) -> bool:
     return bool(PICTURE_HEADING.fullmatch(heading(cell)) or LABEL_HEADING.fullmatch(heading(cell)))
 
 
-def _is_comment(row: Row, column: int, pictures: PictureNames) -> bool:
-    return row[0].startswith("#") and not pictures.find(row[column])
-
-
 def _name_column(headings: list[str], rows: list[Row], pictures: PictureNames) -> int:
     """Numbered pictures also answer to numeric labels and row numbers, so extensions and headings count first."""
 
@@ -127,19 +107,14 @@ def _name_column(headings: list[str], rows: list[Row], pictures: PictureNames) -
     return best
 
 
-def label_column(
-    headings: list[str], rows: list[Row], name_column: int, known: ClassNames, split: Callable[[str], list[str]]
-) -> int:
-    """The one with a label's heading. Of several, or with no such heading, the one that holds the model's classes.
-
-    Args:
-        split: Gives the names in a cell.
-    """
+def label_column(table: Table, headings: list[str], split: Callable[[str], list[str]]) -> int:
+    """The one with a label's heading, or of several or none, with the model's classes. `split` gives a cell's names."""
+    rows, known = table.rows, table.known
     width = max(len(row.cells) for row in rows)
     values = {column: {name for row in rows for name in split(row[column])} - {""} for column in range(width)}
     headed = [column for column, name in enumerate(headings) if LABEL_HEADING.fullmatch(name)]
     numbering = [0] if headings and headings[0] in ROW_NUMBER_HEADINGS else []
-    columns = [c for c in headed or values if values.get(c) and c != name_column and c not in numbering]
+    columns = [c for c in headed or values if values.get(c) and c != table.name_column and c not in numbering]
     if not columns:
         raise ValueError("No column holds labels.")
     # Names are safer than numbers, which may be another list's. With neither, matching will name the unknown ones.

@@ -6,9 +6,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -31,60 +29,56 @@ MASK_WORD = re.compile(r"(^|[/\s._-])(masks?|labels?|annot(ation)?s?|gt(fine)?|s
 log = logging.getLogger(__name__)
 
 
-class Contents(NamedTuple):
-    size: tuple[int, ...]
-    codes: set[int]
-    sha256: bytes
-
-
 class MaskReader:
-    """Reads a mask's pixels as codes: values, palette indices or colours. `numbers` gives each known code's class.
+    """Reads a mask's pixels as codes: values, palette indices or colours. `numbers` gives each known code's class."""
 
-    Args:
-        colours: --data.colours.
-        ignore: --data.ignore.
-    """
-
-    def __init__(self, classes: list[str], colours: str | None, ignore: int | str | list[int | str] | None) -> None:
-        self.count, self.table, self.ignore_given = max(len(classes), 2), colours, ignore is not None
-        ignored = [] if ignore is None else ignore if isinstance(ignore, list) else [ignore]
-        self._white_is_class = ignore == []
+    def __init__(self, classes: list[str], colours: str | None, ignore: list[str] | None) -> None:
+        self.count, self.table, self.ignore = max(len(classes), 2), colours, ignore
         if colours is None:
             self.numbers, self._by_colour = {number: number for number in range(self.count)}, False
         else:
-            self.numbers, self._by_colour = read_colours(Path(colours).expanduser(), classes, ignored)
+            self.numbers, self._by_colour = read_colours(Path(colours).expanduser(), classes, ignore or [])
         if self.count == 2 and colours is None:
             self.numbers |= {WHITE: 1, DEEP_WHITE: 1}
         elif ignore is None and not self._by_colour:
             self.numbers.setdefault(WHITE, UNLABELLED)
-        self.numbers |= dict.fromkeys([UNLABELLED, *ignored_codes(ignored, colours is not None)], UNLABELLED)
-        self.contents = cache(self._contents)
+        self.numbers |= dict.fromkeys([UNLABELLED, *ignored_codes(ignore or [], colours is not None)], UNLABELLED)
+        self._seen: dict[Path, tuple[tuple[int, ...], list[int], bytes]] = {}
+        """Each mask's size, distinct codes and SHA-256. Shifts share their masks."""
+
+    def truth(self, paths: dict[int, Path], images: Images) -> Truth:
+        """The masks of these pictures. Each is checked now, and read again when it is needed."""
+        digest, holders = hashlib.sha256(), dict[int, Path]()
+        for index, path in paths.items():
+            if path not in self._seen:
+                codes = self._codes(path)
+                self._seen[path] = codes.shape, _distinct(codes), hashlib.sha256(path.read_bytes()).digest()
+            size, present, sha256 = self._seen[path]
+            digest.update(sha256 + str(self._classes(path, present)).encode())
+            holders = dict.fromkeys(present, path) | holders
+            with suppress(UnreadableImageError):  # The run will report the picture.
+                _check_size(path, size, Path(images.path(index)), images.size_of(index))
+        if WHITE in holders and not self.table:
+            self._check_white(holders)
+        return Truth(paths, self.read, digest.hexdigest())
 
     def read(self, path: Path) -> np.ndarray:
         codes = self._codes(path)
         present = _distinct(codes)
         return np.array(self._classes(path, present), np.int64)[np.searchsorted(present, codes)]
 
-    def check_together(self, paths: list[Path]) -> None:
-        """Refuses masks in which 255 could as well be the foreground as the ignored value."""
-        holders = {code: path for path in reversed(paths) for code in self.contents(path).codes}
-        if self.table or WHITE not in holders:
-            return
-        if self.count == 2 and 1 in holders and self.numbers[WHITE] == self.numbers[1] and not self._white_is_class:
+    def _check_white(self, holders: dict[int, Path]) -> None:
+        """Refuses masks in which 255 could as well be the foreground as the ignored value, given one with each code."""
+        if self.count == 2 and 1 in holders and self.numbers[WHITE] == self.numbers[1] and self.ignore != []:
             raise ValueError(
                 f"{holders[1]} holds the value 1 and {holders[WHITE]} holds 255, so 255 may be the second class or "
                 'mark pixels to ignore. Give --data.ignore 255, or --data.ignore "[]" if both are the second class.'
             )
-        if 2 < self.count <= WHITE and holders.keys() <= {0, WHITE} and not self.ignore_given:
+        if 2 < self.count <= WHITE and holders.keys() <= {0, WHITE} and self.ignore is None:
             raise ValueError(
                 f"The masks, such as {holders[WHITE]}, hold only 0 and 255, and the model has {self.count} classes. "
                 "Give each value's class in --data.colours, or --data.ignore 255 if it marks pixels to ignore."
             )
-
-    def _contents(self, path: Path) -> Contents:
-        codes = self._codes(path)
-        self._classes(path, present := _distinct(codes))
-        return Contents(codes.shape, set(present), hashlib.sha256(path.read_bytes()).digest())
 
     def _classes(self, path: Path, codes: list[int]) -> list[int]:
         if not (unknown := [code for code in codes if code not in self.numbers]):
@@ -119,35 +113,11 @@ class MaskReader:
         colours = colour_codes(np.reshape(palette + [0] * (768 - len(palette)), (256, 3)))
         if not self._by_colour:
             return colours[indices] if is_gif and colours[indices].max() < COLOUR else indices
-        ignored = [] if self.ignore_given else [WHITE]  # VOC's labelmap does not list the colour of index 255.
+        ignored = [WHITE] if self.ignore is None else []  # VOC's labelmap does not list the colour of index 255.
         for index in [*ignored, *(code for code, number in self.numbers.items() if number == UNLABELLED)]:
             if 0 <= index <= WHITE and colours[index] not in self.numbers:
                 colours[index] = UNLABELLED
         return colours[indices]
-
-
-class Masks(Truth):
-    """The masks of one shift's pictures in use. Each is checked now, and read again when it is needed."""
-
-    def __init__(self, paths: dict[int, Path], images: Images, reader: MaskReader) -> None:
-        self._paths, self._reader = paths, reader
-        for index, path in paths.items():
-            size = reader.contents(path).size
-            with suppress(UnreadableImageError):  # The run will report the picture.
-                _check_size(path, size, Path(images.path(index)), images.size_of(index))
-        reader.check_together(list(paths.values()))
-
-    def read(self, index: int) -> np.ndarray:
-        return self._reader.read(self._paths[index])
-
-    def path(self, index: int) -> str:
-        return str(self._paths[index])
-
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for contents in map(self._reader.contents, self._paths.values()):
-            digest.update(contents.sha256 + str([self._reader.numbers[c] for c in sorted(contents.codes)]).encode())
-        return digest.hexdigest()
 
 
 def _check_size(mask: Path, size: tuple[int, ...], picture: Path, wanted: tuple[int, int]) -> None:

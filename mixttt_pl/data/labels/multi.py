@@ -9,48 +9,26 @@ from pathlib import Path
 import numpy as np
 
 from mixttt_pl.data.classes import ClassNames, match_classes, some
-from mixttt_pl.data.images import UNLABELLED, Truth
-from mixttt_pl.data.labels.columns import LABEL_HEADING, Table, class_of_heading, heading, label_column, mark, reading
-from mixttt_pl.data.labels.table import Row
-from mixttt_pl.storage.identity import array_digest
+from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.data.labels.columns import LABEL_HEADING, Table, class_of_heading, label_column, mark
+from mixttt_pl.data.labels.table import Row, explained
 
 LIST_HEADING = re.compile(rf"{LABEL_HEADING.pattern}|tags?|findings?(labels?)?")
 NO_LABEL = ["No Finding", "No Findings", "none"]
 log = logging.getLogger(__name__)
 
 
-class LabelSets(Truth):
-    """N x classes labels, each 1, 0 or UNLABELLED."""
-
-    def __init__(self, table: Path, labels: np.ndarray) -> None:
-        self.table, self.labels = table, labels
-
-    def read(self, index: int) -> np.ndarray:
-        return self.labels[index].astype(np.int64)
-
-    def path(self, index: int) -> str:
-        return str(self.table)
-
-    def digest(self) -> str:
-        return array_digest(self.labels)
-
-
 def read_label_sets(
-    path: Path, root: Path, files: list[str], classes: list[str], ignore: int | str | list[int | str]
+    path: Path, root: Path, files: list[str], classes: list[str], ignore: list[str]
 ) -> tuple[np.ndarray, dict[str, list[str]]]:
-    """Files x classes labels, and the pictures and rows that had no match.
-
-    Args:
-        ignore: Labels in a list that are none of the classes, and may be passed over.
-    """
-    known = ClassNames(classes)
+    """Files x classes labels, and the pictures and rows that had no match. Lists may also hold labels to `ignore`."""
     labels = np.full((len(files), len(classes)), UNLABELLED, np.int8)
-    with reading(path, root, files, known) as table:
-        columns = _class_columns(table, known)
-        if columns:
+    with explained(f"{path}: "):
+        table = Table(path, root, files, ClassNames(classes))
+        if columns := _class_columns(table):
             _fill_from_columns(labels, table, columns, files)
         else:
-            _fill_from_lists(labels, table, known, list(map(str, ignore if isinstance(ignore, list) else [ignore])))
+            _fill_from_lists(labels, table, ignore)
     listed = set(table.pictures)
     unlisted = [str(root / file) for number, file in enumerate(files) if number not in listed]
     if unlisted:
@@ -64,19 +42,21 @@ def read_label_sets(
     return labels, {"pictures_without_row": unlisted, "rows_without_picture": table.stray}
 
 
-def _class_columns(table: Table, known: ClassNames) -> dict[int, int]:
+def _class_columns(table: Table) -> dict[int, int]:
     """The class of each column that is headed by one. Empty if the labels are in lists instead."""
-    names = {column: class_of_heading(cell, known) for column, cell in table.other_headings().items()}
+    known = table.known
+    names = {column: class_of_heading(cell, known) for column, cell in table.others.items()}
     # pandas heads columns with their numbers, whatever they hold.
     names = {
         column: name
         for column, name in names.items()
         if known.meant(name) and not (name.isdigit() and any(mark(row[column]) is None for row in table.rows))
     }
-    has_list = any(LIST_HEADING.fullmatch(heading(cell)) for cell in table.header)
+    has_list = any(map(LIST_HEADING.fullmatch, table.headings))
     if len(names) < len(known.classes) and (has_list or [name.isdigit() for name in names.values()] == [True]):
         return {}
-    return dict(zip(names, match_classes(list(names.values()), known.classes, "columns"), strict=True))
+    numbers = match_classes(names.values(), known.classes, "columns")
+    return {column: numbers[name] for column, name in names.items()}
 
 
 def _fill_from_columns(labels: np.ndarray, table: Table, columns: dict[int, int], files: list[str]) -> None:
@@ -100,22 +80,23 @@ def _marked(row: Row, column: int, table: Table) -> int:
     return value
 
 
-def _fill_from_lists(labels: np.ndarray, table: Table, known: ClassNames, ignore: list[str]) -> None:
-    passed_over = ClassNames([*NO_LABEL, *ignore])
-    split = cache(partial(_listed, known=known, passed_over=passed_over))
-    rows, headings = _with_rest_joined(table), list(map(heading, table.header))
-    column = _list_column(table, rows, known, split)
+def _fill_from_lists(labels: np.ndarray, table: Table, ignore: list[str]) -> None:
+    # A list without quotes runs on past the last column.
+    last = max((column for column, cell in enumerate(table.header) if cell), default=1)
+    if last > table.name_column:
+        table.rows = [Row(r.line, [*r.cells[:last], "|".join(filter(None, r.cells[last:]))]) for r in table.rows]
+    rows, known = table.rows, table.known
+    split = cache(partial(_listed, known=known, passed_over=ClassNames([*NO_LABEL, *ignore])))
+    column = _list_column(table, split)
     vectors = [[mark(part) for part in re.split(r"[\s,;|]+", row[column].strip("[]() "))] for row in rows]
     if len(known.classes) > 1 and all(len(vector) == len(known.classes) and None not in vector for vector in vectors):
         np.maximum.at(labels, table.pictures, np.array(vectors, np.int8))
         return
-    names = list(dict.fromkeys(name for row in rows for name in split(row[column])))
-    try:
-        numbers = dict(zip(names, match_classes(names, known.classes, "labels"), strict=True))
-    except ValueError as error:
-        raise ValueError(f"{error} --data.ignore passes labels over.") from error
+    names = dict.fromkeys(name for row in rows for name in split(row[column]))
+    with explained(after=" --data.ignore passes labels over."):
+        numbers = match_classes(names, known.classes, "labels")
     # Open Images lists the labels that were found absent too, and leaves all others unknown.
-    verdict = next((c for c, name in enumerate(headings) if name in ("confidence", "present", "value")), None)
+    verdict = next((c for c, name in enumerate(table.headings) if name in ("confidence", "present", "value")), None)
     if verdict is None:
         labels[table.pictures] = 0
     for row, picture in zip(rows, table.pictures, strict=True):
@@ -123,30 +104,22 @@ def _fill_from_lists(labels: np.ndarray, table: Table, known: ClassNames, ignore
         labels[picture, [numbers[name] for name in split(row[column])]] = value
 
 
-def _list_column(table: Table, rows: list[Row], known: ClassNames, split: Callable[[str], list[str]]) -> int:
+def _list_column(table: Table, split: Callable[[str], list[str]]) -> int:
     """A column of numbers, such as ages, counts only with a heading such as 'labels', or as the only one."""
+    rows, known = table.rows, table.known
     columns = range(max(len(row.cells) for row in rows))
 
     def holds_names(column: int) -> bool:
         return any(known.named(name) and not name.isdigit() for row in rows for name in split(row[column]))
 
-    headed = [column for column, cell in table.other_headings().items() if LIST_HEADING.fullmatch(heading(cell))]
+    headed = [column for column in table.others if LIST_HEADING.fullmatch(table.headings[column])]
     likely = headed or list(filter(holds_names, columns))
-    if not likely and len(table.other_headings()) > 1:
+    if not likely and len(table.others) > 1:
         raise ValueError(
             f"No column is headed by one of the model's classes ({some(known.classes)}), or by 'labels'. Name the "
             "columns as the model does, or the model's classes with --model.classes."
         )
-    headings = ["label" if column in likely else "other" for column in columns]
-    return label_column(headings, rows, table.name_column, known, split)
-
-
-def _with_rest_joined(table: Table) -> list[Row]:
-    """A list without quotes runs on past the last column."""
-    last = max((column for column, cell in enumerate(table.header) if cell), default=1)
-    if last <= table.name_column:
-        return table.rows
-    return [Row(row.line, [*row.cells[:last], "|".join(filter(None, row.cells[last:]))]) for row in table.rows]
+    return label_column(table, ["label" if column in likely else "other" for column in columns], split)
 
 
 def _listed(cell: str, known: ClassNames, passed_over: ClassNames) -> list[str]:

@@ -5,6 +5,8 @@ import json
 import math
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -95,6 +97,15 @@ class Row:
 
     def __getitem__(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
+
+
+@contextmanager
+def explained(before: str = "", after: str = "") -> Iterator[None]:
+    """Adds a file's name or some advice to the errors within it."""
+    try:
+        yield
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{before}{error}{after}") from error
 
 
 def read_lines(path: Path) -> list[str]:
