@@ -1,9 +1,7 @@
-"""Other people's DataLoaders: their batches, their normalisation, and their images as ours, kept in temporary files."""
+"""Other people's DataLoaders: their batches, their normalisation, and samples of their images."""
 
-import hashlib
 import random
 import tempfile
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -20,7 +18,7 @@ from mixttt_pl.common.checks import RANGE_SLACK, check_images, check_same_shape
 from mixttt_pl.common.draws import choose
 from mixttt_pl.common.tensors import as_bytes
 from mixttt_pl.data.corruptions.names import CLEAN
-from mixttt_pl.data.images import UNLABELLED, Images
+from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.order import comes_by_class
 
 Normalisation = tuple[list[float], list[float]]
@@ -157,65 +155,6 @@ def fixed_draws() -> Iterator[None]:
         np.random.seed(0)
         torch.default_generator.manual_seed(0)
         yield
-
-
-class LoadedImages(Images):
-    """Batches of pixels and labels, read once into a temporary file. Pixels are kept as bytes where that is exact.
-
-    Reading ends at the `limit`, unless one class comes after another, where the limit must draw from them all.
-    """
-
-    def __init__(self, batches: Iterable[Batch], limit: int | None) -> None:
-        self.classes, self.low, self.high = [], np.inf, -np.inf
-        self.offset, self.scale = 0.0, 1.0
-        """`read` gives (pixels - offset) / scale."""
-        labels: list[int] = []
-        self._starts: list[int] = []
-        extents: list[tuple[int, int, np.dtype]] = []
-        digest = hashlib.sha256()
-        with tempfile.TemporaryFile() as file:
-            for pixels, batch_labels in batches:
-                stored = self._stored(pixels, first=not extents)
-                self._starts.append(len(labels))
-                extents.append((file.tell(), stored.nbytes, stored.dtype))
-                file.write(stored.data)
-                digest.update(stored.data)
-                labels += [UNLABELLED] * len(pixels) if batch_labels is None else batch_labels.tolist()
-                if limit is not None and len(labels) >= limit:
-                    if not comes_by_class(labels):
-                        break
-                    limit = None
-            if not labels:
-                raise ValueError("The loader gives no images.")
-            file.flush()
-            whole = np.memmap(file, np.uint8, "r")
-        self._batches = [whole[at : at + size].view(dtype).reshape(-1, *self._shape) for at, size, dtype in extents]
-        self._bytes = all(dtype == np.uint8 for _, _, dtype in extents)
-        self.labels, self._digest = np.array(labels, np.int64), digest.hexdigest()
-
-    def read(self, index: int) -> np.ndarray:
-        number = bisect_right(self._starts, index) - 1
-        pixels = np.asarray(self._batches[number][index - self._starts[number]])
-        if self._bytes and self.scale == 1:
-            return pixels
-        pixels = pixels / np.float32(255) if pixels.dtype == np.uint8 else pixels
-        return (pixels - np.float32(self.offset)) / np.float32(self.scale)
-
-    def digest(self) -> str:
-        return self._digest
-
-    def _stored(self, pixels: Tensor, first: bool) -> np.ndarray:
-        """N x H x W x C."""
-        pixels = pixels.permute(0, 2, 3, 1).contiguous()
-        if first:
-            self._shape = tuple(pixels.shape[1:])
-        if pixels.shape[1:] != self._shape:
-            raise ValueError(f"The loader's images differ in size: {self._shape[:2]} and {tuple(pixels.shape[1:3])}.")
-        if not pixels.isfinite().all():
-            raise ValueError("The loader gives NaN or infinite pixels.")
-        self.low, self.high = min(self.low, pixels.min().item()), max(self.high, pixels.max().item())
-        rounded = as_bytes(pixels)
-        return (rounded if (rounded - pixels * 255).abs().max() < 1e-3 else pixels).numpy()
 
 
 def stand_in_trainer(stage: str) -> SimpleNamespace:

@@ -1,6 +1,8 @@
 """Any LightningDataModule as shifts and source images."""
 
-from collections.abc import Iterator
+import math
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +13,11 @@ from torch import Tensor
 from torch.utils.data import TensorDataset
 
 from mixttt_pl.common.checks import RANGE_SLACK
+from mixttt_pl.common.tensors import as_bytes
 from mixttt_pl.data.corruptions.names import CLEAN, checked
-from mixttt_pl.data.images import UNLABELLED
+from mixttt_pl.data.images import UNLABELLED, Images
 from mixttt_pl.data.loaders.batches import (
     Batch,
-    LoadedImages,
     Normalisation,
     class_names,
     denormalised,
@@ -31,6 +33,7 @@ from mixttt_pl.data.loaders.batches import (
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.order import Shift, comes_by_class
 from mixttt_pl.data.shifts import domain_shifts, shifts_of
+from mixttt_pl.storage.identity import array_digest
 
 # Each stage's loaders: the first that the data module defines. Tuning never falls back on the test images.
 HOOKS = {
@@ -39,6 +42,56 @@ HOOKS = {
     "predict": {"predict_dataloader": "predict", "test_dataloader": "test"},
 }
 FLAGS = "--model.mean and --model.std, or as the data module's attributes `mean` and `std`"
+
+
+class LoadedImages(Images):
+    """Batches of pixels and labels, read once into a temporary file. Pixels are kept as bytes where that is exact.
+
+    Reading ends at the `limit`, unless one class comes after another, where the limit must draw from them all.
+    """
+
+    def __init__(self, batches: Iterable[Batch], limit: int | None) -> None:
+        self.classes, self.low, self.high = [], np.inf, -np.inf
+        self.offset, self.scale = 0.0, 1.0
+        """`read` gives (pixels - offset) / scale."""
+        self._shape: tuple[int, ...] = ()
+        labels, sizes = list[int](), [0]
+        with tempfile.TemporaryFile() as file:
+            for pixels, batch_labels in batches:
+                stored = self._stored(pixels)
+                file.write(stored.data)
+                sizes += [stored[0].nbytes] * len(stored)
+                labels += [UNLABELLED] * len(pixels) if batch_labels is None else batch_labels.tolist()
+                if limit is not None and len(labels) >= limit:
+                    if not comes_by_class(labels):
+                        break
+                    limit = None
+            file.flush()
+            self._file = np.asarray(np.memmap(file, np.uint8, "r"))
+        self.labels, self._starts = np.array(labels, np.int64), np.cumsum(sizes)
+        self._digest = array_digest(self._file)
+
+    def read(self, index: int) -> np.ndarray:
+        raw, size = self._file[self._starts[index] : self._starts[index + 1]], math.prod(self._shape)
+        if len(self._file) == len(self) * size and self.scale == 1:
+            return raw.reshape(self._shape)
+        pixels = raw / np.float32(255) if len(raw) == size else raw.view(np.float32)
+        return (pixels.reshape(self._shape) - np.float32(self.offset)) / np.float32(self.scale)
+
+    def digest(self) -> str:
+        return self._digest
+
+    def _stored(self, pixels: Tensor) -> np.ndarray:
+        """N x H x W x C."""
+        pixels = pixels.permute(0, 2, 3, 1).contiguous()
+        self._shape = self._shape or tuple(pixels.shape[1:])
+        if pixels.shape[1:] != self._shape:
+            raise ValueError(f"The loader's images differ in size: {self._shape[:2]} and {tuple(pixels.shape[1:3])}.")
+        if not pixels.isfinite().all():
+            raise ValueError("The loader gives NaN or infinite pixels.")
+        self.low, self.high = min(self.low, pixels.min().item()), max(self.high, pixels.max().item())
+        rounded = as_bytes(pixels)
+        return (rounded if (rounded - pixels * 255).abs().max() < 1e-3 else pixels).numpy()
 
 
 class ModuleData:
@@ -71,8 +124,7 @@ class ModuleData:
         with fixed_draws():
             loaders = self._loaders(options.shift_names)
         first = next(iter(loaders.values()))
-        stated = (mean, std) if mean and std else None
-        self._normalisation = stated
+        self._normalisation = stated = (mean, std) if mean and std else None
         reorders = options.shuffle or options.class_order or options.stream in ("sorted", "mixed")
         # Otherwise a loader keeps its order, and need not be read past the limit.
         whole = reorders or options.class_subset is True or options.is_imbalanced
