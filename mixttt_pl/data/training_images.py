@@ -58,21 +58,16 @@ def split_source(
     labelled: bool,
     record: Mapping[str, Any] | None = None,
     to_score: bool = False,
+    thorough: bool = False,
 ) -> tuple[Images, Images]:
     """The images to train or mix with, and the held-out ones: those that a checkpoint's `record` says, or the last.
 
     Args:
         to_score: Refuse where the record does not fit these images, since the last ones may have been trained on.
     """
-    return _split(source_images(options, size, labelled), options, record, to_score)
-
-
-def _split(
-    images: Images, options: DataOptions, record: Mapping[str, Any] | None, to_score: bool = False
-) -> tuple[Images, Images]:
-    rows = None
+    images, rows = source_images(options, size, labelled, thorough), None
     if record and "holdout" in record:
-        with nullcontext() if to_score else suppress(SplitError):
+        with nullcontext() if to_score else suppress(ValueError):
             rows = recorded_rows(images, record, options.holdout)
     training, held_out = rows or last_rows(len(images), options.holdout)
     return Selection(images, training), Selection(images, held_out)
@@ -86,10 +81,12 @@ class SourceData(LightningDataModule):
     ) -> None:
         super().__init__()
         self.options, self.seed = options, seed
-        images = source_images(options, size, labelled=True, thorough=True)
-        self.deep_range = images.deep_range
-        training, held_out = _split(images, options, earlier)
-        self.split = record_split(training, held_out)
+        training, held_out = split_source(options, size, True, earlier, thorough=True)
+        self.deep_range = training.deep_range
+        marks = [mark for row in range(len(held_out)) if (mark := _mark(held_out, row))]
+        trained = _find(training, marks)  # A held-out image with a copy among these was trained on after all.
+        unseen = [mark for mark in marks if mark not in trained]
+        self.split = {"holdout": len(held_out), "source_count": len(training) + len(held_out), "held_out": unseen}
         (self.training, problems), (self.held_out, more) = readable(training), readable(held_out)
         self.unreadable = problems + more
         if len(self.training) < 2 or len(self.training.classes) < 2:
@@ -127,18 +124,6 @@ def _collate(items: list[Any]) -> Any:
     return default_collate(items) if items else (torch.empty(0), torch.empty(0))
 
 
-class SplitError(ValueError):
-    """The images that were held out cannot be told from those that were trained on."""
-
-
-def record_split(training: Images, held_out: Images) -> dict[str, Any]:
-    """What a checkpoint keeps. A held-out image with a copy among the training images was trained on after all."""
-    marks = [mark for row in range(len(held_out)) if (mark := _mark(held_out, row))]
-    trained = _find(training, marks)
-    unseen = [mark for mark in marks if mark not in trained]
-    return {"holdout": len(held_out), "source_count": len(training) + len(held_out), "held_out": unseen}
-
-
 def last_rows(count: int, holdout: int | None) -> tuple[Rows, Rows]:
     """The rows to train on, and the last ones, which are held out: by default a tenth, and at most 2,000."""
     held = min(2000, count // 10) if holdout is None else holdout
@@ -150,7 +135,7 @@ def last_rows(count: int, holdout: int | None) -> tuple[Rows, Rows]:
 def recorded_rows(images: Images, record: Mapping[str, Any], holdout: int | None) -> tuple[Rows, Rows]:
     """As `last_rows`, holding out only images that the checkpoint with this `record` held out."""
     if holdout is not None and holdout > record["holdout"]:
-        raise SplitError(
+        raise ValueError(
             f"The checkpoint held out {record['holdout']} images, and was trained on the rest, so --data.holdout "
             f"cannot be {holdout}."
         )
@@ -158,7 +143,7 @@ def recorded_rows(images: Images, record: Mapping[str, Any], holdout: int | None
         if record["source_count"] is None:
             return last_rows(len(images), holdout)
         if record["source_count"] != len(images):
-            raise SplitError(
+            raise ValueError(
                 f"The checkpoint was trained with {record['source_count']} images, and there are {len(images)} now. It "
                 "does not record which it held out. Put the training images back as they were, or fit again."
             )
@@ -166,7 +151,7 @@ def recorded_rows(images: Images, record: Mapping[str, Any], holdout: int | None
     copies = _find(images, record["held_out"])
     held = [copies[mark].pop() for mark in reversed(record["held_out"]) if copies.get(mark)][:holdout][::-1]
     if record["holdout"] and holdout != 0 and not held:
-        raise SplitError(
+        raise ValueError(
             f"None of the {record['holdout']} images that the checkpoint held out is among these, unless it was "
             "trained on a copy. Give its own training images."
         )
