@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 from numpy.random import Generator
@@ -16,6 +17,7 @@ from mixttt_pl.storage.identity import array_digest
 
 # A shift's images, and whether their corruption is "official" or "generated".
 Found = tuple[Images, str | None]
+Finder = Callable[[str, int], Found]
 
 RANDOM_SAMPLES = 2000
 # Data is sorted by class where the class explains this share of the variance in position that it could explain.
@@ -53,18 +55,17 @@ class Shift:
         return self.truth.digest if self.truth else array_digest(self.images.labels)
 
 
-def schedule(
-    names: list[str], graded: tuple[str, ...], find: Callable[[str, int], Found], options: ShiftOptions, seed: int
-) -> list[Shift]:
+def schedule(names: list[str], graded: tuple[str, ...], find: Finder, options: ShiftOptions, seed: int) -> list[Shift]:
     """The shifts in the order of their arrival. Names in `graded` come at each severity, and others once, at 0."""
-    keys = [(name, severity) for name in names for severity in (_severities(options) if name in graded else [0])]
-    cycles = range(1, options.repeat + 1)
+    severities = options.severities
+    if options.stream == "gradual":
+        rising = sorted(severities) if len(severities) > 1 else list(SEVERITIES[: severities[0]])
+        severities = rising + rising[-2::-1]
+    keys = [(name, severity) for name in names for severity in (severities if name in graded else [0])]
+    passes = list(product(keys, range(1, options.repeat + 1)))
     if options.one_stream:
-        passes = [(key, cycle) for cycle in cycles for key in keys]
-    else:
-        passes = [(key, cycle) for key in keys for cycle in cycles]
-    find, shifts = cache(find), []
-    visits: Counter[tuple[str, int]] = Counter()
+        passes.sort(key=lambda one: one[1])  # By cycle.
+    find, shifts, visits = cache(find), [], Counter[tuple[str, int]]()
     for (name, severity), cycle in passes:
         visits[name, severity] += 1
         visit = visits[name, severity]
@@ -76,13 +77,6 @@ def schedule(
             indices = indices[arrival_order(images.labels[indices], options, rng)]
         shifts.append(Shift(name, severity, images, indices, origin, cycle, visit))
     return shifts
-
-
-def _severities(options: ShiftOptions) -> list[int]:
-    if options.stream != "gradual":
-        return options.severities
-    rising = sorted(options.severities) if len(options.severities) > 1 else list(SEVERITIES[: options.severities[0]])
-    return rising + rising[-2::-1]
 
 
 def chosen_indices(images: Images, options: ShiftOptions, seed: int) -> np.ndarray:
@@ -169,13 +163,9 @@ def arrival_order(labels: np.ndarray, options: ShiftOptions, rng: Generator) -> 
     rows = rows[labels[rows].argsort(kind="stable")]
     by_class = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
     if order == "runs":
-        return _runs(by_class, options.run_length, rng)
+        size = options.run_length
+        return _in_random_order([own[at : at + size] for own in by_class for at in range(0, len(own), size)], rng)
     return _dirichlet(by_class, options.concentration, rng) if order == "dirichlet" else rows
-
-
-def _runs(by_class: list[np.ndarray], length: int, rng: Generator) -> np.ndarray:
-    runs = [rows[start : start + length] for rows in by_class for start in range(0, len(rows), length)]
-    return _in_random_order(runs, rng)
 
 
 def _dirichlet(by_class: list[np.ndarray], concentration: float, rng: Generator) -> np.ndarray:

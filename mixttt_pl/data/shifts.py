@@ -1,9 +1,8 @@
 """Finds the shifted images that the --data options name."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +15,13 @@ from mixttt_pl.data.corruptions.apply import Corrupted
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST, checked
 from mixttt_pl.data.images import UNLABELLED, Images, Relabelled
 from mixttt_pl.data.labels.masks import masks_among
+from mixttt_pl.data.labels.single import read_labels
 from mixttt_pl.data.options import ShiftOptions
-from mixttt_pl.data.order import Found, Shift, schedule
+from mixttt_pl.data.order import Finder, Found, Shift, is_sorted_by_class, schedule
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.generated import check_whole, is_generated, whole_count
 from mixttt_pl.data.pictures.layout import corruptions_in, domains_in, training_splits
-from mixttt_pl.data.pictures.listing import JPEG_2000, canonical, suffix
+from mixttt_pl.data.pictures.listing import JPEG_2000, canonical, natural_order, suffix
 from mixttt_pl.data.preprocessing import Preprocessing, resized
 
 # Each built-in data set's class count and image size.
@@ -49,12 +49,19 @@ def with_dataset(options: ShiftOptions, classes: list[str], size: int | Preproce
 def shifts_to_test(
     options: ShiftOptions, classes: list[str], size: int | Preprocessing, seed: int, labelled: bool
 ) -> list[Shift]:
-    root = Path(options.root).expanduser()
+    root, dataset = Path(options.root).expanduser(), options.dataset or ""
+
+    def stored(name: str, severity: int) -> Found:
+        if name == CLEAN:
+            return resized(cifar(dataset, root, False, options.download), size), None
+        images = cifar_c(dataset, root, name, severity, classes, options.download)
+        return resized(images, size), _origin(root / FOLDERS[dataset])
+
     if options.images is not None:
         return _folder_shifts(Path(options.images).expanduser(), options, classes, size, seed, labelled)
-    if options.dataset in FOLDERS:
-        return _corruptions(options, list(TEST), seed, partial(_cifar, options, root, classes, size))
-    if options.dataset == "digits":
+    if dataset in FOLDERS:
+        return _corruptions(options, TEST, seed, stored)
+    if dataset == "digits":
         return shifts_of(resized(digits(train=False), size), options, seed, TEST)
     return shifts_of(resized(cifar10_1(root), size), options, seed)
 
@@ -65,7 +72,7 @@ def shifts_of(images: Images, options: ShiftOptions, seed: int, default: tuple[s
     def find(name: str, severity: int) -> Found:
         return (images, None) if name == CLEAN else (Corrupted(images, name, severity), "generated")
 
-    return _corruptions(options, list(default), seed, find)
+    return _corruptions(options, default, seed, find)
 
 
 def domain_shifts(domains: Mapping[str, Images], options: ShiftOptions, seed: int) -> list[Shift]:
@@ -79,20 +86,8 @@ def match_labels(images: Images, classes: list[str]) -> Images:
     return images
 
 
-def _corruptions(
-    options: ShiftOptions, default: list[str], seed: int, find: Callable[[str, int], Found]
-) -> list[Shift]:
+def _corruptions(options: ShiftOptions, default: Sequence[str], seed: int, find: Finder) -> list[Shift]:
     return schedule(checked(options.shift_names or default, (*ALL, CLEAN)), ALL, find, options, seed)
-
-
-def _cifar(
-    options: ShiftOptions, root: Path, classes: list[str], size: int | Preprocessing, name: str, severity: int
-) -> Found:
-    assert options.dataset is not None
-    if name == CLEAN:
-        return resized(cifar(options.dataset, root, False, options.download), size), None
-    images = cifar_c(options.dataset, root, name, severity, classes, options.download)
-    return resized(images, size), _origin(root / FOLDERS[options.dataset])
 
 
 def _origin(folder: Path) -> str:
@@ -102,11 +97,6 @@ def _origin(folder: Path) -> str:
 def _folder_shifts(
     root: Path, options: ShiftOptions, classes: list[str], size: int | Preprocessing, seed: int, labelled: bool
 ) -> list[Shift]:
-    def with_labels(images: FolderImages) -> FolderImages:
-        if options.labels is not None:
-            return images.labelled_by(Path(options.labels).expanduser(), classes, keep_unlabelled=not labelled)
-        return _labelled_by_folders(images, classes, labelled)
-
     def stored(name: str, severity: int) -> Found:
         folder = root / name / str(severity)
         if not folder.is_dir():
@@ -114,38 +104,74 @@ def _folder_shifts(
                 f"{folder} does not exist. Choose with --data.shifts and --data.severity from those in {root}."
             )
         check_whole(folder, count)
-        return with_labels(_listed(folder, options, size)).in_file_order(legacy), _origin(root)
+        return _prepared(_listed(folder, options, size), [], options, classes, labelled)[0], _origin(root)
 
-    legacy = options.legacy_order
     if corruptions := corruptions_in(root, classes):
         count = whole_count(root)
         return _corruptions(options, [name for name in corruptions if name in TEST] or corruptions, seed, stored)
     check_whole(root, whole_count(root.resolve().parent.parent))  # It may be one severity of a generated folder.
-    images, by_default = _listed(root, options, size), not (options.shift_names or legacy)
+    images, by_default = _listed(root, options, size), not (options.shift_names or options.legacy_order)
     names = domains_in(images, classes, options.shift_names, by_folders=labelled and options.labels is None)
     if not names:
-        shifts = shifts_of(with_labels(images).in_file_order(legacy), options, seed)
+        shifts = shifts_of(_prepared(images, [], options, classes, labelled)[0], options, seed)
         return [replace(shift, folder=canonical(root.resolve().name)) for shift in shifts] if by_default else shifts
     if by_default and (training := training_splits(names)):
         log.warning("Leaving out the training split %s of %s. --data.shifts can name it.", some(training), root)
         names = [name for name in names if name not in training]
-    if options.labels is None:
-        domains = [with_labels(images.below(name)) for name in names]
-    else:
-        domains = list(map(with_labels(images).below, names))
-    by_name = {name: part.in_file_order(legacy) for name, part in zip(names, domains, strict=True)}
-    return domain_shifts(by_name, options, seed)
+    domains = _prepared(images, names, options, classes, labelled)
+    return domain_shifts(dict(zip(names, domains, strict=True)), options, seed)
 
 
 def _listed(folder: Path, options: ShiftOptions, size: int | Preprocessing) -> FolderImages:
     images = FolderImages(folder, size, options.pixel_range, thorough=True)
     if masks := masks_among(folder, images.files, options):
         log.warning("%d files in %s are masks, and are not taken for pictures: %s.", len(masks), folder, some(masks))
-    unread = [file for file in images.files if options.legacy_order and suffix(file) in JPEG_2000]
-    return images.without({*masks, *unread})
+    unread = {*masks, *(file for file in images.files if options.legacy_order and suffix(file) in JPEG_2000)}
+    if len(unread) == len(images):
+        raise ValueError(f"{folder} holds no pictures but {some(images.files)}, which are left out.")
+    if unread:
+        images = images.part([row for row, file in enumerate(images.files) if file not in unread])
+        images.label_by_folders()
+    return images
 
 
-def _labelled_by_folders(images: FolderImages, classes: list[str], labelled: bool) -> FolderImages:
+def _prepared(
+    images: FolderImages, domains: list[str], options: ShiftOptions, classes: list[str], labelled: bool
+) -> list[FolderImages]:
+    """Each domain, or else the whole, with its labels. It arrives in file order, unless that is class by class."""
+    by_table = options.labels is not None
+    if options.labels is not None:
+        images = _labelled_by_table(images, Path(options.labels).expanduser(), classes, labelled)
+    parts = [images.below(name) for name in domains] or [images]
+    for part in parts:
+        if not by_table:
+            _label_by_folders(part, classes, labelled)
+        labels = part.labels[part.labels != UNLABELLED]
+        if not options.legacy_order:
+            part.order = natural_order(part.files)
+            part.sorted_by_class = (len(labels) > 0 and not by_table) or is_sorted_by_class(part.labels[part.order])
+        elif by_table:
+            part.sorted_by_class = np.count_nonzero(np.diff(labels)) == len(set(labels.tolist())) - 1
+        else:
+            part.sorted_by_class = any("/" in file for file in part.files)
+    return parts
+
+
+def _labelled_by_table(images: FolderImages, table: Path, classes: list[str], labelled: bool) -> FolderImages:
+    labels, stray = read_labels(table, images.root, images.files, classes)
+    unlisted = [images.path(row) for row in np.flatnonzero(labels == UNLABELLED).tolist()]
+    if unlisted:
+        fate = "are left out" if labelled else "are not scored"
+        log.warning("%d pictures have no label in %s, and %s: %s.", len(unlisted), table, fate, some(unlisted))
+    if stray:
+        log.warning("%d rows of %s have no picture in %s: %s.", len(stray), table, images.root, some(stray))
+    images.labels, images.classes = labels, classes
+    images.unmatched = (images.unmatched or {}) | {"pictures_without_row": unlisted, "rows_without_picture": stray}
+    return images.part(np.flatnonzero(labels != UNLABELLED).tolist()) if labelled else images
+
+
+def _label_by_folders(images: FolderImages, classes: list[str], labelled: bool) -> None:
+    images.label_by_folders()
     if labelled:
         images.require_labels()
     # Where no labels are needed, other folders only group the pictures. So do numbered ones, such as cameras or days.
@@ -153,7 +179,6 @@ def _labelled_by_folders(images: FolderImages, classes: list[str], labelled: boo
         match_labels(images, classes)
     else:
         images.labels = np.full(len(images), UNLABELLED)
-    return images
 
 
 def restrict(

@@ -57,21 +57,6 @@ def shown_size(path: Path) -> tuple[int, int]:
         return stored.size if not upright_already and _orientation(stored) in (5, 6, 7, 8) else stored.size[::-1]
 
 
-def header(path: Path) -> tuple[int, bool]:
-    """A file's number of pages or frames, and whether it has more than 8 bits a channel. Nothing is decoded."""
-    with opened(path) as stored:
-        deep = is_deep(stored)
-        return getattr(stored, "n_frames", 1), deep
-
-
-def unscaled_values(path: Path) -> np.ndarray | None:
-    """The H x W x C values in a file of more than 8 bits that states no range, and None for any other."""
-    with opened(path) as stored:
-        if not is_deep(stored) or stated_range(stored):
-            return None
-        return np.nan_to_num(deep_values(stored)[..., :3])
-
-
 @contextmanager
 def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     """Any error within it becomes an `UnreadableImageError` that names the file."""
@@ -93,8 +78,14 @@ def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
 def _open(path: Path) -> ImageFile.ImageFile:
     with suppress(Image.UnidentifiedImageError):
         return Image.open(path, formats=FORMATS)
-    with suppress(Exception):
-        return open_inverted_tiff(path)
+    # Pillow does not open a big-endian 16-bit TIFF in which 0 is white, so it is given a copy in which 0 is black.
+    with suppress(Exception), tifffile.TiffFile(copy := BytesIO(path.read_bytes())) as tiff:
+        page = tiff.pages.first
+        if page.photometric == MIN_IS_WHITE and page.dtype == np.uint16:
+            page.tags[PHOTOMETRIC_INTERPRETATION].overwrite(MIN_IS_BLACK)
+            image = TiffImageFile(BytesIO(copy.getvalue()), str(path))
+            image.tag_v2[PHOTOMETRIC_INTERPRETATION] = MIN_IS_WHITE
+            return image
     raise ValueError("not an image in a supported format")
 
 
@@ -115,19 +106,6 @@ def _orientation(image: Image.Image) -> int:
 def is_deep(image: ImageFile.ImageFile) -> bool:
     """Ask before the image is loaded."""
     return image.mode.startswith(("I", "F")) or _in_planes(image) or _raw_mode(image) in (*LOW_BYTES, GREY_AND_ALPHA)
-
-
-def open_inverted_tiff(path: Path) -> ImageFile.ImageFile:
-    """Pillow does not open a big-endian 16-bit TIFF in which 0 is white, so it is given a copy in which 0 is black."""
-    with tifffile.TiffFile(copy := BytesIO(path.read_bytes())) as tiff:
-        page = tiff.pages.first
-        if page.photometric != MIN_IS_WHITE or page.dtype != np.uint16:
-            raise Image.UnidentifiedImageError
-        page.tags[PHOTOMETRIC_INTERPRETATION].overwrite(MIN_IS_BLACK)
-    copy.seek(0)
-    image = TiffImageFile(copy, str(path))
-    image.tag_v2[PHOTOMETRIC_INTERPRETATION] = MIN_IS_WHITE
-    return image
 
 
 def deep_values(image: ImageFile.ImageFile) -> np.ndarray:
@@ -157,14 +135,9 @@ def stated_range(image: ImageFile.ImageFile) -> PixelRange | None:
 
 def to_eight_bits(image: ImageFile.ImageFile, pixel_range: PixelRange | None) -> Image.Image:
     """RGBA, with `pixel_range` spread from black to white. By default that is all of 16 bits, or 0 to 1 for floats."""
-    tags = getattr(image, "tag_v2", {})
-    if (stated := stated_range(image)) == FULL_RANGE:
-        pixel_range = None
-    elif pixel_range is None:
-        pixel_range = stated
-    values = deep_values(image)
-    colour = _scaled(values[..., :3], pixel_range)
-    if tags.get(PHOTOMETRIC_INTERPRETATION) == MIN_IS_WHITE:
+    stated, values = stated_range(image), deep_values(image)
+    colour = _scaled(values[..., :3], None if stated == FULL_RANGE else pixel_range or stated)
+    if getattr(image, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == MIN_IS_WHITE:
         colour = 255 - colour
     pixels = np.full((*values.shape[:2], 4), 255, np.uint8)
     pixels[..., :3] = colour

@@ -1,8 +1,6 @@
 """Folders that `mixttt corrupt` writes: their mark, and ImageNet-C's layout, ROOT/CORRUPTION/SEVERITY/CLASS/IMAGE."""
 
-import json
 import logging
-from collections import Counter
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,10 +11,9 @@ from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.corruptions.names import ALL, SEVERITIES
 from mixttt_pl.data.images import UnreadableImageError, readable
 from mixttt_pl.data.pictures.folder import FolderImages
-from mixttt_pl.storage.files import replacing, write_text
+from mixttt_pl.storage.files import read_json, replacing, write_json
 
-MARK = "GENERATED.json"
-
+MARK, MARK_VERSION = "GENERATED.json", 1
 log = logging.getLogger(__name__)
 
 
@@ -24,43 +21,30 @@ def is_generated(folder: Path) -> bool:
     return (folder / MARK).exists()
 
 
-def read_mark(folder: Path) -> dict[str, Any]:
-    try:
-        return json.loads((folder / MARK).read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{folder / MARK} is not valid JSON: {error}") from error
-
-
 def mark_generated(folder: Path, count: int, **settings: Any) -> None:
-    """Marks a new folder, or checks that an old one was generated in the same way.
-
-    Args:
-        count: How many images each corruption has at each severity when it is whole.
-    """
-    content = {"format_version": 1, "generator": "mixttt corrupt", **settings}
+    """Marks a new folder, or checks that an old one was generated in the same way. A whole severity has `count`."""
+    content = {"format_version": MARK_VERSION, "generator": "mixttt corrupt", **settings}
     if is_generated(folder):
-        stored = read_mark(folder)
+        stored = read_json(folder / MARK, MARK_VERSION)
         if changed := [key for key in content if stored.get(key) != content[key]]:
             raise ValueError(f"{folder} was generated with another {' and '.join(changed)}. Move it away first.")
     elif folder.is_dir() and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise ValueError(f"{folder} holds files that `mixttt corrupt` did not write. Move them, or write elsewhere.")
-    write_text(folder / MARK, json.dumps(content | {"count": count}, indent=1) + "\n")
+    write_json(folder / MARK, content | {"count": count})
 
 
 def whole_count(root: Path) -> int:
-    """How many pictures each severity's folder holds once `mixttt corrupt` has finished: 0 if it did not write `root`.
-
-    Where the mark has no count, the fullest folder and the source folder beside `root` stand in for it.
-    """
+    """How many pictures each severity's folder holds once `mixttt corrupt` has finished: 0 if it did not write them."""
     if not is_generated(root):
         return 0
-    mark = read_mark(root)
+    mark = read_json(root / MARK, MARK_VERSION)
     if "count" in mark:
         return mark["count"]
+    # The first marks had no count. The fullest folder and the source folder beside `root` stand in for it.
     fullest = max(_count(root / name / str(severity)) for name in ALL for severity in SEVERITIES)
     source = root.resolve().with_name(root.resolve().name.removesuffix("-C"))
-    if source != root.resolve() and source.is_dir():
-        with suppress(ValueError):  # It may be an unrelated folder.
+    if source != root.resolve():
+        with suppress(ValueError):  # It may be gone, or unrelated.
             images = FolderImages(source, None)
             if len(images) <= fullest:
                 return fullest
@@ -104,5 +88,5 @@ def write_corruption(folder: Path, images: FolderImages, name: str, severities: 
 def png_names(files: list[str]) -> list[str]:
     """a.jpg becomes a.png. If any two files would then share a name, all keep their own suffix too."""
     short = [str(PurePosixPath(file).with_suffix(".png")) for file in files]
-    clash = max(Counter(name.casefold() for name in short).values()) > 1
+    clash = len({name.casefold() for name in short}) < len(short)
     return [f"{file}.png" for file in files] if clash else short

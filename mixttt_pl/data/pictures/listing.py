@@ -50,11 +50,11 @@ def list_files(root: Path) -> tuple[list[str], list[str]]:
 
 def natural_order(files: list[str]) -> np.ndarray:
     """The indices of the paths as a file manager sorts them: folder by folder, with 2 before 10."""
-    keys = [[natural_key(part) for part in canonical(file).split("/")] for file in files]
+    keys = [[_natural_key(part) for part in canonical(file).split("/")] for file in files]
     return np.array(sorted(range(len(files)), key=keys.__getitem__), np.int64)
 
 
-def natural_key(name: str) -> tuple[list[str | int], str]:
+def _natural_key(name: str) -> tuple[list[str | int], str]:
     parts = re.split(r"([0-9]+)", os.path.splitext(name)[0] if suffix(name) in SUFFIXES else name)  # noqa: PTH122
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
