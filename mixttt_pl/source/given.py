@@ -18,7 +18,7 @@ from mixttt_pl.data.pictures.layout import training_folder
 from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.models.private import PrivateModel
-from mixttt_pl.source.check.check import Subject, check_model
+from mixttt_pl.source.check.check import Advice, Subject, check_model
 from mixttt_pl.source.check.sample import Sample, draw
 from mixttt_pl.source.pool import Pool, Reader
 from mixttt_pl.source.summary import Summary, from_stored_statistics, measure
@@ -131,7 +131,7 @@ def check_against(model: nn.Module, sample: Sample, order_matters: bool, task: s
     architecture = getattr(model, "architecture", None)
     recorded = isinstance(architecture, Architecture)
     classes = architecture.classes if isinstance(architecture, Architecture) else None
-    print(check_model(Subject(model, classes, recorded, order_matters, task=task), sample), file=sys.stderr)
+    print(check_model(Subject(model, classes, recorded, order_matters, task=task), sample, Advice()), file=sys.stderr)
 
 
 def _check(model: nn.Module, names: list[str] | None, order_matters: bool, task: str | None, images: Indexed) -> None:

@@ -70,9 +70,6 @@ class Advice:
         return f"the labels numbered in the order {some(listed)}"
 
 
-FOR_PYTHON = Advice()
-
-
 def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
@@ -96,26 +93,23 @@ class Subject:
     native_size: tuple[int, int] | None = None
     task: str | None = None
 
-    @property
-    def is_zero_shot(self) -> bool:
-        """Any clean pictures are then its source, whatever they show."""
-        return getattr(getattr(self.model, "architecture", None), "prompt", None) is not None
-
 
 @torch.inference_mode(False)
 @torch.no_grad()
-def check_model(
-    subject: Subject, sample: Sample, advice: Advice = FOR_PYTHON, device: torch.device | None = None
-) -> str:
+def check_model(subject: Subject, sample: Sample, advice: Advice, device: torch.device | None = None) -> str:
     """Gives a line for people. Raises a ValueError that says what was found and what would fit."""
+    zero_shot = getattr(getattr(subject.model, "architecture", None), "prompt", None) is not None
     with fixed_draws():
         placed = subject.model if device is None else eager_copy(subject.model).to(device)
         model = FedModel(placed, sample.images, subject.task)
-        if subject.is_zero_shot or not model.private.task.one_label:  # Folders and numbers are not its classes.
-            sample = Sample(sample.images, np.full(len(sample), UNLABELLED))
+        if zero_shot or not model.private.task.one_label:  # Folders and numbers are not its classes.
+            sample = Sample(sample.images, np.full(len(sample.images), UNLABELLED))
         with full_precision(model.private.source_weights):
-            found = Evidence(model, sample, subject.classes)
-            fault = _Faults(found, subject, advice).first()
+            found = Evidence(model, sample, subject.classes, subject.order_matters)
+            if not found.now.logits.isfinite().all():
+                fault: str | None = "Its logits for them are not finite."
+            else:  # Any clean pictures are a zero-shot model's source, whatever they show.
+                fault = None if zero_shot else _first_fault(found, subject, advice)
     if fault:
         raise ValueError(
             f"The model does not fit its source images. {fault} If all is as it should be, give {advice.override}."
@@ -134,113 +128,71 @@ def _line(found: Evidence) -> str:
         facts.append(f"BatchNorm distance {found.distance:.2f}")
     elif not found.scored:
         facts.append("but without labels or BatchNorm statistics the normalisation is not checked")
-    return f"Checked on {len(found.images)} source images: {', '.join(facts)}."
+    return f"Checked on {len(found.model.images)} source images: {', '.join(facts)}."
 
 
-class _Faults:
-    """Each method describes one kind of fault, or gives None."""
-
-    def __init__(self, found: Evidence, subject: Subject, advice: Advice) -> None:
-        self.found, self.subject, self.advice = found, subject, advice
-        self.classes_needed = max(2, min(found.count // 2, ENOUGH_CLASSES, len(found.images) // 8))
-        suspects = (
-            "with their range of values" if subject.recorded else "prepared as in training, and the right weights"
-        )
-        self.hint = f"Make sure that these are its training images, {suspects}."
-
-    def first(self) -> str | None:
-        if not self.found.now.logits.isfinite().all():
-            return "Its logits for them are not finite."
-        if self.subject.is_zero_shot:
-            return None
-        kinds = [self.probabilities, self.few_classes, self.other_feed, self.other_order, self.guessing]
-        kinds += [self.far_from_training, self.few_predicted_classes]
-        return next((fault for kind in kinds if (fault := kind())), None)
-
-    def probabilities(self) -> str | None:
-        """Those of a sigmoid that is written out, which `logits_key` cannot see."""
-        logits = self.found.now.logits
-        values = logits if logits[:, 0].any() else logits[:, 1:]
-        if len(values) < FEWEST_FOR_CLASSES or not (0 <= values.min() < 0.2 and 0.8 < values.max() <= 1):
-            return None
+def _first_fault(found: Evidence, subject: Subject, advice: Advice) -> str | None:
+    now, images = found.now, len(found.model.images)
+    # A sigmoid that is written out gives these, and `logits_key` cannot see it.
+    values = now.logits if now.logits[:, 0].any() else now.logits[:, 1:]
+    if len(values) >= FEWEST_FOR_CLASSES and 0 <= values.min() < 0.2 and 0.8 < values.max() <= 1:
         return "All its outputs lie in [0, 1], as probabilities do. Let it return the logits."
-
-    def few_classes(self) -> str | None:
-        found = self.found
-        all_labelled = len(found.rows) == len(found.images) > 1
-        if not (found.scored and all_labelled) or len(found.present) >= self.classes_needed:
-            return None
+    classes_needed = max(2, min(found.count // 2, ENOUGH_CLASSES, images // 8))
+    if found.scored and len(found.rows) == images > 1 and len(found.present) < classes_needed:
         return (
             f"They hold only {some([found.names[number] for number in found.present])} of its {found.count} classes, "
             "so images of the others would look shifted. Give a source with every class."
         )
-
-    def other_feed(self) -> str | None:
-        found = self.found
-        if self.subject.recorded or (best := better_feed(found, self.subject.native_size)) is None:
-            return None
-        changes, before, after = [self.advice.feed(best.feed, found.model.own)], [], []
-        if found.labels_count(best):
-            if (order := self._needed_order(best)) is not None:
-                changes.append(self.advice.order(order, found.names))
-            before.append(f"its error on {len(found.rows)} of them is {self._error_as_it_is():.0%}")
-            after.append(f"the error is {best.error:.0%}")
-        if found.norm and found.distance and found.distance > FITS:
-            before.append(f"its first BatchNorm's input is at a distance of {found.distance:.2f} from what it stored")
-            after.append(f"the distance is {found.norm.distance(best.feed):.2f}")
-        change = (" " if self.advice.flags else " and ").join(changes)
-        return f"As it is, {', and '.join(before)}. With {change} {' and '.join(after)}."
-
-    def other_order(self) -> str | None:
-        found = self.found
-        if (order := self._needed_order(found.now)) is None:
-            return None
+    if not subject.recorded and (best := better_feed(found, subject.native_size)) is not None:
+        return _other_feed(found, best, advice)
+    if (order := found.needed_order(now)) is not None:
         return (
             f"Its outputs are the classes in another order: its error on {len(found.rows)} of them is "
-            f"{self._error_as_it_is():.0%}. With {self.advice.order(order, found.names)} the error is "
-            f"{found.now.error:.0%}."
+            f"{found.error_as_it_is:.0%}. With {advice.order(order, found.names)} the error is {now.error:.0%}."
         )
+    symptom = _guessing(found) if found.scored else _collapse(found, classes_needed)
+    suspects = "with their range of values" if subject.recorded else "prepared as in training, and the right weights"
+    return symptom and f"{symptom} Make sure that these are its training images, {suspects}."
 
-    def guessing(self) -> str | None:
-        found = self.found
-        if not found.scored or len(found.rows) < FEWEST_FOR_CHANCE:
-            return None
-        if scores.above_chance(found.now.predicted, found.labels, 0.05):
-            return None
-        return f"Its error on {len(found.rows)} of them is {found.now.error:.0%}, no better than guessing. {self.hint}"
 
-    def far_from_training(self) -> str | None:
-        found = self.found
-        if found.scored or (found.distance or 0) <= FAR or scores.information(found.now.logits) > 0.25:
-            return None
+def _other_feed(found: Evidence, best: Outcome, advice: Advice) -> str:
+    changes, before, after = [advice.feed(best.feed, found.model.own)], [], []
+    if found.labels_count(best):
+        if (order := found.needed_order(best)) is not None:
+            changes.append(advice.order(order, found.names))
+        before.append(f"its error on {len(found.rows)} of them is {found.error_as_it_is:.0%}")
+        after.append(f"the error is {best.error:.0%}")
+    if found.norm and found.distance and found.distance > FITS:
+        before.append(f"its first BatchNorm's input is at a distance of {found.distance:.2f} from what it stored")
+        after.append(f"the distance is {found.norm.distance(best.feed):.2f}")
+    change = (" " if advice.flags else " and ").join(changes)
+    return f"As it is, {', and '.join(before)}. With {change} {' and '.join(after)}."
+
+
+def _guessing(found: Evidence) -> str | None:
+    if len(found.rows) < FEWEST_FOR_CHANCE or scores.above_chance(found.now.predicted, found.labels, 0.05):
+        return None
+    return f"Its error on {len(found.rows)} of them is {found.now.error:.0%}, no better than guessing."
+
+
+def _collapse(found: Evidence, classes_needed: int) -> str | None:
+    """What shows without labels: predictions that hardly depend on the image, or that take too few classes."""
+    logits, images = found.now.logits, len(found.model.images)
+    if (found.distance or 0) > FAR and scores.information(logits) <= 0.25:
         return (
             f"Its first BatchNorm's input is at a distance of {found.distance:.2f} from what it stored, where up to "
-            f"{FITS} is usual, and it hardly tells the images apart. {self.hint}"
+            f"{FITS} is usual, and it hardly tells the images apart."
         )
-
-    def few_predicted_classes(self) -> str | None:
-        found = self.found
-        one_label = found.model.private.task.one_label
-        if found.scored or len(found.images) < FEWEST_FOR_CLASSES or not (one_label and found.is_confident):
-            return None
-        shares, classes = (found.now.logits.argmax(1).bincount() / len(found.images)).sort(descending=True)
-        # The model's own errors put a few images into the absent classes: more, the more of those there are.
-        strays = min(0.1, (found.count - 1) / 80)
-        for taken in range(1, self.classes_needed):
-            if (share := shares[:taken].sum().item()) >= 1 - strays / taken:
-                names = some([found.names[number] for number in classes[:taken].tolist()])
-                return (
-                    f"It puts {share:.0%} of {len(found.images)} of them into {names} of its {found.count} classes. "
-                    f"Give a source with every class. {self.hint}"
-                )
+    if images < FEWEST_FOR_CLASSES or not (found.model.private.task.one_label and found.is_confident):
         return None
-
-    def _needed_order(self, outcome: Outcome) -> np.ndarray | None:
-        return outcome.order if self.found.targets.ordered and self.subject.order_matters else None
-
-    def _error_as_it_is(self) -> float:
-        """In the order of the classes that the results would have."""
-        found = self.found
-        if self._needed_order(found.now) is None:
-            return found.now.error
-        return float((found.now.logits.argmax(1).numpy()[found.rows] != found.labels).mean())
+    shares, classes = (logits.argmax(1).bincount() / images).sort(descending=True)
+    # The model's own errors put a few images into the absent classes: more, the more of those there are.
+    strays = min(0.1, (found.count - 1) / 80)
+    for taken in range(1, classes_needed):
+        if (share := shares[:taken].sum().item()) >= 1 - strays / taken:
+            names = some([found.names[number] for number in classes[:taken].tolist()])
+            return (
+                f"It puts {share:.0%} of {images} of them into {names} of its {found.count} classes. "
+                "Give a source with every class."
+            )
+    return None

@@ -1,7 +1,7 @@
 """What a model does with a sample of its source images, and whether another feed suits it clearly better."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -51,8 +51,8 @@ class Evidence:
         scored: Whether the labels are this model's classes.
     """
 
-    def __init__(self, model: FedModel, sample: Sample, classes: Sequence[str] | None) -> None:
-        self.model, self.images, self.count = model, sample.images, model.private.classes
+    def __init__(self, model: FedModel, sample: Sample, classes: Sequence[str] | None, order_matters: bool) -> None:
+        self.model, self.count, self._order_matters = model, model.private.classes, order_matters
         self.targets = targets(sample, classes, self.count)
         by_position = sample.names if sample.names and len(sample.names) == self.count else numbered(self.count)
         self.names = list(classes or by_position)
@@ -60,12 +60,12 @@ class Evidence:
         self.labels = self.targets.outputs[self.rows]
         self.present = sorted({*self.labels.tolist()})
         self.now = self.outcome(model.own)
-        self.norm = FirstBatchNorm.of(model, self.images)
+        self.norm = FirstBatchNorm.of(model)
         self.distance = self.norm.distance(model.own) if self.norm else None
         self.scored = self.labels_count(self.now)
 
     def outcome(self, feed: Feed) -> Outcome:
-        logits = self.model.logits(self.images, feed)
+        logits = self.model.logits(feed)
         predicted = logits.argmax(1).numpy()[self.rows]
         order = scores.better_order(predicted, self.labels, self.names) if len(self.present) > 1 else None
         predicted = predicted if order is None else order[predicted]
@@ -84,6 +84,16 @@ class Evidence:
         outputs = self.labels if outcome.order is None else outcome.order.argsort()[self.labels]
         return outcome.logits.softmax(1)[self.rows, outputs].mean().item()
 
+    def needed_order(self, outcome: Outcome) -> np.ndarray | None:
+        return outcome.order if self.targets.ordered and self._order_matters else None
+
+    @property
+    def error_as_it_is(self) -> float:
+        """In the order of the classes that the results would have."""
+        if self.needed_order(self.now) is None:
+            return self.now.error
+        return float((self.now.logits.argmax(1).numpy()[self.rows] != self.labels).mean())
+
     @property
     def is_confident(self) -> bool:
         """An untrained model may also put everything in one class, but with little confidence."""
@@ -93,8 +103,7 @@ class Evidence:
 def better_feed(found: Evidence, native_size: tuple[int, int] | None) -> Outcome | None:
     """BatchNorm's choice comes first, since it measures a normalisation more finely than the error does."""
     feed = _by_batch_norm(found)
-    by_norm = None if feed is None else found.outcome(feed)
-    if by_norm is not None and _confirms(found, by_norm):
+    if feed is not None and _confirms(found, by_norm := found.outcome(feed)):
         return by_norm
     outcomes = (found.outcome(feed) for feed in _by_labels(found, native_size))
     return min((one for one in outcomes if _scores_better(found, one)), key=lambda one: one.error, default=None)
@@ -105,11 +114,11 @@ def _by_batch_norm(found: Evidence) -> Feed | None:
     if found.norm is None or found.distance is None or found.distance <= FITS:
         return None
     model, distance = found.model, cache(found.norm.distance)
-    feeds = [*model.usual(), model.standardising(found.images)]
-    feeds += [feed.reversed() for feed in (model.own, *feeds) if _in_colour(found)]
+    feeds = model.normalisations()
+    feeds += [feed.reversed() for feed in (model.own, *feeds) if model.in_colour]
 
     def handicap(feed: Feed) -> float:
-        return SLACK * ((feed.bgr != model.own.bgr) + 2 * (not _is_common(found, feed)))
+        return SLACK * ((feed.bgr != model.own.bgr) + 2 * (not model.is_common(feed)))
 
     best = min(feeds, key=lambda feed: distance(feed) + handicap(feed))
     limit = min(FITS, found.distance / 2)
@@ -122,7 +131,7 @@ def _confirms(found: Evidence, other: Outcome) -> bool:
 
     More contrast alone raises the confidence, which therefore counts only for a normalisation in common use.
     """
-    now, common = found.now, _is_common(found, other.feed)
+    now, common = found.now, found.model.is_common(other.feed)
     if not other.logits.isfinite().all():
         return False
     if len(found.present) > 1 and found.labels_count(other):
@@ -138,14 +147,12 @@ def _by_labels(found: Evidence, native_size: tuple[int, int] | None) -> list[Fee
     if len(found.present) < 2 or not _is_enough(found, int((~now.right).sum()), 0):
         return []
     guesses = not scores.above_chance(now.predicted, found.labels, scores.SIGNIFICANT)
-    feeds = []
-    if found.distance is None or found.distance > FITS / 2:
-        feeds += [*model.usual(), model.standardising(found.images)]
+    feeds = model.normalisations() if found.distance is None or found.distance > FITS / 2 else []
     if not guesses:
         # Input that is 255 times too small leaves a model guessing. Any other gains only by drowning its biases.
         feeds = [feed for feed in feeds if max(model.own.std) / max(feed.std) < MOST_AMPLIFICATION]
-    feeds += [model.own.reversed()] if _in_colour(found) else []
-    feeds += model.sizes(found.images, native_size)
+    feeds += [model.own.reversed()] if model.in_colour else []
+    feeds += model.sizes(native_size)
     if guesses and found.targets.certain:
         return feeds  # The order of the classes may be wrong too, so a few images cannot rule a feed out.
     gains = {feed: _estimated_gain(found, feed) for feed in feeds}
@@ -157,7 +164,7 @@ def _estimated_gain(found: Evidence, feed: Feed) -> int:
     now = found.now
 
     def rightly_predicted(rows: np.ndarray) -> np.ndarray:
-        predicted = found.model.logits(found.images[found.rows[rows]], feed).argmax(1).numpy()
+        predicted = found.model.logits(feed, found.rows[rows]).argmax(1).numpy()
         return (predicted if now.order is None else now.order[predicted]) == found.labels[rows]
 
     wrong, right = np.flatnonzero(~now.right), np.flatnonzero(now.right)
@@ -179,11 +186,3 @@ def _is_enough(found: Evidence, fixed: int, broken: int) -> bool:
     """Whether fixing and breaking so many predictions is a gain that is both large and significant."""
     large = (fixed - broken) / len(found.labels) >= max(LEAST_GAIN, SHARE_OF_ERRORS * found.now.error)
     return large and scores.at_least(fixed, fixed + broken, 0.5) < scores.SIGNIFICANT
-
-
-def _is_common(found: Evidence, feed: Feed) -> bool:
-    return feed in {replace(usual, bgr=feed.bgr) for usual in (found.model.own, *found.model.usual())}
-
-
-def _in_colour(found: Evidence) -> bool:
-    return found.images.shape[1] == 3 and not found.images[:, 0].equal(found.images[:, 2])

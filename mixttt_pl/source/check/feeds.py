@@ -1,6 +1,6 @@
 """The ways in which a model may have been fed in training, and how well each suits its first BatchNorm."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +16,8 @@ from mixttt_pl.models.private import PrivateModel, classify
 
 Values = tuple[float, ...]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+USUAL = ((0.0,), (1.0,)), IMAGENET, ((0.5,), (0.5,)), ((0.0,), (1 / 255,)), ((0.0,), (255.0,))
+"""The means and standard deviations for [0, 1], ImageNet's input, [-1, 1], 0 to 255, and 0 to 1 / 255."""
 CAFFE = (0.4076, 0.458, 0.485), (1 / 255,) * 3
 VALUES_IN_A_BATCH = 2**21
 SMALLEST_SIDE = 8
@@ -40,7 +42,7 @@ class Feed:
         """With the channels in the other order."""
         return replace(self, bgr=not self.bgr)
 
-    def normalised(self, mean: Values, std: Values) -> "Feed":
+    def normalised(self, mean: Sequence[float], std: Sequence[float]) -> "Feed":
         """With another mean and standard deviation. For grey images, three values are averaged."""
         channels = len(self.mean)
         mean, std = (v if len(v) == channels else (sum(v) / len(v),) * channels for v in (mean, std))
@@ -48,19 +50,21 @@ class Feed:
 
 
 class FedModel:
-    """A copy of a model. `own` is how it feeds its backbone, as far as that shows from outside."""
+    """A copy of a model, with its images. `own` is how it feeds its backbone, as far as that shows from outside."""
 
-    def __init__(self, model: nn.Module, example: Tensor, task: str | None = None) -> None:
-        self.private = PrivateModel(model, task)
-        channels, height, width = example.shape[1:]
+    def __init__(self, model: nn.Module, images: Tensor, task: str | None) -> None:
+        self.private, self.images = PrivateModel(model, task), images
+        channels, height, width = images.shape[1:]
         first = getattr(model, "encoder", model) if hasattr(model, "heads") else model
         while isinstance(first, nn.Sequential) and len(first):
             first = first[0]
         mean, std = (None if list(first.children()) else normalisation_of(first)) or ([0.0], [1.0])
         plain = Feed((0.0,) * channels, (1.0,) * channels, (height, width), getattr(first, "bgr", False) is True)
-        self.own = plain.normalised(tuple(mean), tuple(std))
+        self.own = plain.normalised(mean, std)
+        self._usual = [self.own.normalised(*pair) for pair in USUAL]
+        self._usual += [replace(self.own, bgr=True).normalised(*CAFFE)] if channels == 3 else []
         try:
-            self.private.inspect(self.inputs(example[:1], self.own))
+            self.private.inspect(self.inputs(images[:1], self.own))
         except (RuntimeError, AssertionError) as error:
             raise ValueError(f"The model cannot take the {(channels, height, width)} source images: {error}") from error
 
@@ -77,40 +81,40 @@ class FedModel:
         images = ((images.flip(1) if feed.bgr else images) - mean) / std * own_std + own_mean
         return images.flip(1) if own.bgr else images
 
-    def batches(self, images: Tensor, feed: Feed) -> Iterator[Tensor]:
-        size = max(1, VALUES_IN_A_BATCH // images[0].numel())
-        return (self.inputs(part, feed) for part in images.split(min(size, 64)))
+    def batches(self, feed: Feed, rows: slice | np.ndarray) -> Iterator[Tensor]:
+        size = max(1, VALUES_IN_A_BATCH // self.images[0].numel())
+        return (self.inputs(part, feed) for part in self.images[rows].split(min(size, 64)))
 
-    def logits(self, images: Tensor, feed: Feed) -> Tensor:
+    def logits(self, feed: Feed, rows: slice | np.ndarray = slice(None)) -> Tensor:
         """The task's rows."""
-        rows = [self.private.task.rows(self.private.run(classify, batch)).cpu() for batch in self.batches(images, feed)]
-        return torch.cat(rows).double()
+        parts = [self.private.task.rows(self.private.run(classify, batch)).cpu() for batch in self.batches(feed, rows)]
+        return torch.cat(parts).double()
 
-    def usual(self) -> list[Feed]:
-        """The common normalisations: none, ImageNet's, [-1, 1], 0 to 255, 0 to 1 / 255, and Caffe's."""
-        pairs = [((0.0,), (1.0,)), IMAGENET, ((0.5,), (0.5,)), ((0.0,), (1 / 255,)), ((0.0,), (255.0,))]
-        feeds = [self.own.normalised(*pair) for pair in pairs]
-        if len(self.own.mean) == 3:
-            feeds.append(replace(self.own, bgr=True).normalised(*CAFFE))
-        return [feed for feed in feeds if feed != self.own]
+    @property
+    def in_colour(self) -> bool:
+        return self.images.shape[1] == 3 and not self.images[:, 0].equal(self.images[:, 2])
 
-    def standardising(self, images: Tensor) -> Feed:
-        """By the images' own mean and standard deviation."""
-        std, mean = torch.std_mean(as_floats(images[:, :, ::3, ::3]), (0, 2, 3))
-        return self.own.normalised(tuple(mean.tolist()), tuple(std.clamp(min=1e-3).tolist()))
+    def is_common(self, feed: Feed) -> bool:
+        return feed in {replace(usual, bgr=feed.bgr) for usual in (self.own, *self._usual)}
 
-    def sizes(self, images: Tensor, native: tuple[int, int] | None) -> Iterator[Feed]:
+    def normalisations(self) -> list[Feed]:
+        """The common ones, and that by the images' own mean and standard deviation."""
+        std, mean = torch.std_mean(as_floats(self.images[:, :, ::3, ::3]), (0, 2, 3))
+        standardising = self.own.normalised(mean.tolist(), std.clamp(min=1e-3).tolist())
+        return [*(feed for feed in self._usual if feed != self.own), standardising]
+
+    def sizes(self, native: tuple[int, int] | None) -> Iterator[Feed]:
         """The files' `native` size, a half and a quarter, if the model takes them."""
         height, width = self.own.size
         sizes = [native] if native and native[0] * native[1] <= 4 * height * width else []
         for size in dict.fromkeys([*sizes, (height // 2, width // 2), (height // 4, width // 4)]):
             if size != self.own.size and min(size) >= SMALLEST_SIDE:
                 with suppress(RuntimeError, AssertionError, ValueError):
-                    self.logits(images[:1], feed := replace(self.own, size=size))
+                    self.logits(feed := replace(self.own, size=size), slice(1))
                     yield feed
 
 
-def _rounded(values: Values) -> Values:
+def _rounded(values: Sequence[float]) -> Values:
     return tuple(float(f"{value:.4g}") for value in values)
 
 
@@ -118,24 +122,36 @@ class _ReachedError(Exception):
     """Ends a pass at the layer that was wanted. Its arguments are that layer and its input."""
 
 
+@dataclass(frozen=True)
 class FirstBatchNorm:
     """Compares what the first BatchNorm gets with what it stored in training. This needs no labels.
 
     Each measurement stops there, and so costs a small part of a pass.
     """
 
-    def __init__(self, model: FedModel, images: Tensor, layer: Any, mean: Tensor, variance: Tensor) -> None:
-        self._model, self._images, self._layer, self._mean, self._variance = model, images, layer, mean, variance
+    model: FedModel
+    layer: nn.Module
+    mean: Tensor
+    variance: Tensor
 
     @classmethod
-    def of(cls, model: FedModel, images: Tensor) -> "FirstBatchNorm | None":
+    def of(cls, model: FedModel) -> "FirstBatchNorm | None":
         """None without such a layer, or if it was hardly trained, or for too few images."""
         layers = [norm.layer for norm in model.private.norms if norm.stores_statistics]
-        if not layers or len(images) < FEWEST_IMAGES:
+        if not layers or len(model.images) < FEWEST_IMAGES:
             return None
-        reached = _run_until(model, model.inputs(images[:1], model.own), layers)
-        stored = reached and _stored(reached[0])
-        return cls(model, images[:MOST_IMAGES], reached[0], *stored) if reached and stored else None
+        layer, _ = _run_until(model, model.inputs(model.images[:1], model.own), layers)
+        if layer is None:
+            return None
+        # What is left in the running mean and variance of their initial 0 and 1 is taken out.
+        mean, variance = layer.running_mean.cpu().double(), layer.running_var.cpu().double()
+        steps = int(getattr(layer, "num_batches_tracked", None) or 0)
+        initial = (1 - (getattr(layer, "momentum", None) or 1)) ** steps
+        if variance.min() < 0.99 * initial or (not steps and mean.any()):  # It started elsewhere, or was not counted.
+            initial = 0
+        if initial > MOST_INITIAL or variance.max() <= initial:
+            return None
+        return cls(model, layer, mean / (1 - initial), (variance - initial) / (1 - initial))
 
     def distance(self, feed: Feed) -> float:
         """The median over the channels of the length of their `_gaps`."""
@@ -161,19 +177,18 @@ class FirstBatchNorm:
 
     def _gaps(self, feed: Feed) -> np.ndarray:
         """2 x channels: the difference of the means in standard deviations, and the log ratio of the latter."""
-        moments = []
-        for batch in self._model.batches(self._images, feed):
-            reached = _run_until(self._model, batch, [self._layer])
-            assert reached is not None
-            moments.append(image_moments(reached[1]).cpu().double())
+        batches = self.model.batches(feed, slice(MOST_IMAGES))
+        moments = [image_moments(_run_until(self.model, batch, [self.layer])[1]).cpu().double() for batch in batches]
         mean, squares = torch.cat(moments).mean(0).chunk(2)
-        alive = self._variance > 1e-4 * self._variance.max()  # Weight decay leaves some filters at 0.
+        alive = self.variance > 1e-4 * self.variance.max()  # Weight decay leaves some filters at 0.
         variance = (squares - mean.square()).clamp(min=1e-12)
-        gaps = [(mean - self._mean) / variance.maximum(self._variance).sqrt(), (variance / self._variance).log() / 2]
+        gaps = [(mean - self.mean) / variance.maximum(self.variance).sqrt(), (variance / self.variance).log() / 2]
         return torch.stack(gaps)[:, alive].nan_to_num(50, 50, -50).numpy()
 
 
-def _run_until(model: FedModel, inputs: Tensor, layers: list[Any]) -> tuple[Any, Tensor] | None:
+def _run_until(model: FedModel, inputs: Tensor, layers: list[Any]) -> tuple[Any, Any]:
+    """The first of these layers to run, and its input. Both are None if none runs."""
+
     def stop(layer: Any, given: tuple[Tensor, ...]) -> None:
         raise _ReachedError(layer, given[0])
 
@@ -184,16 +199,4 @@ def _run_until(model: FedModel, inputs: Tensor, layers: list[Any]) -> tuple[Any,
             model.private.run(classify, inputs)
         except _ReachedError as reached:
             return reached.args[0], reached.args[1]
-    return None
-
-
-def _stored(layer: Any) -> tuple[Tensor, Tensor] | None:
-    """The running mean and variance, without what is left in them of their initial 0 and 1."""
-    mean, variance = layer.running_mean.cpu().double(), layer.running_var.cpu().double()
-    steps = int(getattr(layer, "num_batches_tracked", None) or 0)
-    initial = (1 - (getattr(layer, "momentum", None) or 1)) ** steps
-    if variance.min() < 0.99 * initial or (not steps and mean.any()):  # It did not start there, or was not counted.
-        initial = 0
-    if initial > MOST_INITIAL or variance.max() <= initial:
-        return None
-    return mean / (1 - initial), (variance - initial) / (1 - initial)
+    return None, None

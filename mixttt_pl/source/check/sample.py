@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -33,12 +33,6 @@ class Sample:
     labels: np.ndarray
     names: list[str] | None = None
 
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, rows: np.ndarray) -> "Sample":
-        return replace(self, images=self.images[rows], labels=self.labels[rows])
-
 
 @dataclass(frozen=True)
 class Targets:
@@ -57,8 +51,7 @@ class Targets:
 def draw(source: Any, names: list[str] | None = None) -> Sample:
     """From a tensor or a Dataset. Where its labels are known beforehand, every class gets the same share."""
     check_source_type(source)
-    images: list[Tensor] = []
-    labels = []
+    images, labels = [], []
     with fixed_draws():
         for row in map(int, _in_turn(source)):
             with suppress(UnreadableImageError):
@@ -78,8 +71,8 @@ def draw_as_given(loader: Any) -> Sample:
         batches = list(map(split_batch, sampled(loader, IMAGES, 0)))
     images = [image for part, _ in batches for image in part]
     labels = [[UNLABELLED] * len(part) if numbers is None else numbers.tolist() for part, numbers in batches]
-    sample = Sample(stacked(images), np.concatenate(labels), class_names(loader))
-    return sample[np.random.default_rng(0).permutation(len(sample))]
+    rows = np.random.default_rng(0).permutation(len(images))
+    return Sample(stacked(images)[rows], np.concatenate(labels)[rows], class_names(loader))
 
 
 def targets(sample: Sample, classes: Sequence[str] | None, count: int) -> Targets:
@@ -104,7 +97,8 @@ def restricted(sample: Sample, classes: Sequence[str], kept: Sequence[str]) -> S
     labels = numbers[found.outputs]
     if not found.certain or labels.max() == UNLABELLED:
         return Sample(sample.images, labels)
-    return Sample(sample.images, labels, list(kept))[np.flatnonzero(labels != UNLABELLED)]
+    rows = np.flatnonzero(labels != UNLABELLED)
+    return Sample(sample.images[rows], labels[rows], list(kept))
 
 
 def _in_turn(source: Any) -> np.ndarray:
