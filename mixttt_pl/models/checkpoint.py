@@ -10,12 +10,11 @@ from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import USER_CLASS, Architecture
 from mixttt_pl.models.backbones.build import build, example_for
-from mixttt_pl.models.backbones.cutting import give_logits
-from mixttt_pl.models.network import Network, around
+from mixttt_pl.models.backbones.cutting import logits_of
+from mixttt_pl.models.network import Layout, Network, around
 from mixttt_pl.models.static import HOOKED, add_hooks
 from mixttt_pl.models.user_code import UserClass
-from mixttt_pl.models.weights.layout import Layout
-from mixttt_pl.models.weights.state_dicts import check_finite, fill
+from mixttt_pl.models.weights.state_dicts import check_finite, fill, tensor_keys
 from mixttt_pl.storage.migrations import FORMAT_VERSION, migrated
 from mixttt_pl.storage.presets import shipped_checkpoints
 from mixttt_pl.storage.tensors import read_tensors, write_tensors
@@ -43,8 +42,8 @@ def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = 
             network = build(architecture)
         else:
             model = user_class.with_saved(architecture.config or {}).make(nn.Module).float().eval()
-            give_logits(model, example_for(architecture, 2), architecture.task)
-            network = around(model, architecture)
+            read_logits, _ = logits_of(model, example_for(architecture, 2), architecture.task)
+            network = around(model, architecture, read_logits)
     fill(network, weights, {name: name for name in weights}, f"The weights in {path} do not fit")
     check_finite(network, path)
     network.layout, network.split = layout, {key: content[key] for key in SPLIT if key in content} or None
@@ -86,9 +85,7 @@ def read(path: Path) -> dict[str, Any]:
 
 def is_checkpoint(content: dict[str, Any]) -> bool:
     """Whether mixttt wrote this. Others' files may have a `format_version` too."""
-    return "format_version" in content and (
-        "hyper_parameters" in content or not any(map(_has_tensors, content.values()))
-    )
+    return "format_version" in content and ("hyper_parameters" in content or not tensor_keys(content))
 
 
 def fingerprint(model: nn.Module) -> str:
@@ -99,10 +96,6 @@ def fingerprint(model: nn.Module) -> str:
             digest.update(name.encode())
             digest.update(value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
-
-
-def _has_tensors(value: Any) -> bool:
-    return any(map(_has_tensors, value.values())) if isinstance(value, dict) else isinstance(value, Tensor)
 
 
 def _on_cpu(value: Any) -> Any:

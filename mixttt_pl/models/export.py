@@ -3,11 +3,13 @@
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial, reduce
 from io import BytesIO
+from operator import getitem
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,10 +21,9 @@ from torch import Tensor, nn
 
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture
-from mixttt_pl.models.network import Network
+from mixttt_pl.models.network import Layout, Network
 from mixttt_pl.models.static import HOOKED, Record, beyond_weights, chosen, fold, made_static, records_in, static_model
 from mixttt_pl.models.user_code import Spec, UserClass
-from mixttt_pl.models.weights.layout import Layout
 from mixttt_pl.storage.claims import ADAPTED, RESULTS
 from mixttt_pl.storage.files import replacing
 from mixttt_pl.storage.tensors import read_tensors, write_tensors
@@ -56,7 +57,14 @@ def export(run: Path, out: Path, module: Spec | None = None, shift: str | None =
         raise ValueError(f"--out must end in one of {', '.join(FORMATS)}, and is {out}.")
     if out.exists():
         raise ValueError(f"{out} exists already. Choose another --out.")
-    path = _adapted_checkpoint(run)
+    path = run if run.is_file() else run / ADAPTED
+    if not path.is_file() and not (run / RESULTS).exists():
+        raise ValueError(f"{run} holds no finished run.")
+    if not path.is_file():
+        raise ValueError(
+            f"{run} kept no last state, so there is nothing to export. A method that adapts to each image alone has "
+            "none, and nor has a run with --save_adapted false."
+        )
     content = checkpoint.read(path)
     if not content.keys() & {"loop", "export"}:
         raise ValueError(f"{path} holds no adaptation. Export takes the folder of a `test` or `predict` run.")
@@ -70,28 +78,15 @@ def export(run: Path, out: Path, module: Spec | None = None, shift: str | None =
         write_program(static, architecture, out)
     elif out.suffix == CHECKPOINT:
         checkpoint.save(made_static(network, record), out)
-    elif lost := [
-        part for rest in (*getattr(network, HOOKED, []), fold(network, record)) for part in beyond_weights(rest)
-    ]:
-        raise ValueError(
-            f"A {out.suffix} file holds only weights, and the gain also rests on {' and '.join(lost)}. "
-            f"Write {' or '.join(PROGRAMS)}, or {CHECKPOINT} for mixttt itself."
-        )
     else:
+        rests = *getattr(network, HOOKED, []), fold(network, record)
+        if lost := [part for rest in rests for part in beyond_weights(rest)]:
+            raise ValueError(
+                f"A {out.suffix} file holds only weights, and the gain also rests on {' and '.join(lost)}. "
+                f"Write {' or '.join(PROGRAMS)}, or {CHECKPOINT} for mixttt itself."
+            )
         write_weights(network, static, out)
     return Exported(architecture, record, network.layout is not None)
-
-
-def _adapted_checkpoint(run: Path) -> Path:
-    path = run if run.is_file() else run / ADAPTED
-    if path.is_file():
-        return path
-    if not (run / RESULTS).exists():
-        raise ValueError(f"{run} holds no finished run.")
-    raise ValueError(
-        f"{run} kept no last state, so there is nothing to export. A method that adapts to each image alone has none, "
-        "and nor has a run with --save_adapted false."
-    )
 
 
 def write_program(static: nn.Module, architecture: Architecture, path: Path) -> None:
@@ -122,32 +117,27 @@ def write_weights(network: Network, static: nn.Module, path: Path) -> None:
     """
     assert network.architecture is not None
     layout = network.layout or Layout({checkpoint.PREFIX + key: key for key in network.state_dict()}, ["state_dict"])
-    weights = layout.renamed(network.state_dict())
+    weights, reloaded = layout.renamed(network.state_dict()), partial(_reloaded, network, layout)
     if network.layout and network.architecture.backbone == TRANSFORMERS:
-        from mixttt_pl.models.backbones.huggingface import saved_weights
+        from mixttt_pl.models.backbones.huggingface import saved_weights, with_saved_weights
 
-        weights = saved_weights(network.get_submodule("encoder.backbone"))
-    weights = {key: value.clone(memory_format=torch.contiguous_format) for key, value in weights.items()}
+        weights, reloaded = saved_weights(network), partial(with_saved_weights, network)
+    content: Any = {key: value.clone(memory_format=torch.contiguous_format) for key, value in weights.items()}
     with replacing(path, overwrite=False) as scratch, torch.no_grad():
         if path.suffix == ".safetensors":
-            scratch.write_bytes(safetensors.torch.save(weights, {"format": "pt", "task": network.architecture.task}))
+            scratch.write_bytes(safetensors.torch.save(content, {"format": "pt", "task": network.architecture.task}))
             stored = read_tensors(scratch)
         else:
-            header = {} if network.layout else checkpoint.header(network)
-            write_tensors(header | layout.wrapped(weights), scratch)
-            stored = layout.unwrapped(read_tensors(scratch))
-        _check(_reloaded(network, layout, stored), static, network.architecture, path)
+            for key in reversed(layout.wrapper):
+                content = {key: content}
+            write_tensors(({} if network.layout else checkpoint.header(network)) | content, scratch)
+            stored = reduce(getitem, layout.wrapper, read_tensors(scratch))
+        _check(reloaded(stored), static, network.architecture, path)
 
 
-def _reloaded(network: Network, layout: Layout, stored: Mapping[str, Tensor]) -> Network:
+def _reloaded(network: Network, layout: Layout, stored: dict[str, Tensor]) -> Network:
     """A copy of the network that has no weights but the stored ones."""
-    assert network.architecture is not None
     copy = deepcopy(network)
-    if network.layout and network.architecture.backbone == TRANSFORMERS:
-        from mixttt_pl.models.backbones.huggingface import with_saved_weights
-
-        copy.set_submodule("encoder.backbone", with_saved_weights(copy.get_submodule("encoder.backbone"), stored))
-        return copy
     own = copy.state_dict()
     for value in own.values():
         value.zero_()

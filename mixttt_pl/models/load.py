@@ -15,9 +15,8 @@ from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import UNSET, ModelOptions
 from mixttt_pl.models.static import chosen, made_static, records_in
 from mixttt_pl.models.user_code import Spec, UserClass
-from mixttt_pl.models.weights import foreign
-from mixttt_pl.models.weights.foreign import Stated
-from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER
+from mixttt_pl.models.weights.foreign import WeightsFile, with_backbone, with_class
+from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER, check_finite, tensor_keys
 from mixttt_pl.storage.identity import digest
 from mixttt_pl.storage.migrations import migrated
 from mixttt_pl.storage.presets import find_checkpoint, shipped_checkpoints
@@ -26,6 +25,7 @@ from mixttt_pl.storage.tensors import read_tensors
 LIBRARIES, HUB = ("timm/", "torchvision/"), "hf/"
 ADAPTER_CONFIG = "adapter_config.json"
 WEIGHT_SUFFIXES = (".ckpt", ".pth", ".pt", ".bin", ".safetensors", ".tar")
+GetNames = Callable[[], list[str]]
 log = logging.getLogger(__name__)
 
 
@@ -37,7 +37,6 @@ class Opened:
         name: What it is, for people.
         names_from: Where its class names come from; None if it has none, so that they are numbers.
         record: All else that a checkpoint of ours holds.
-        stated: What a file that is not ours says about its weights.
     """
 
     network: Network
@@ -45,7 +44,6 @@ class Opened:
     names_from: str | None
     record: dict[str, Any] = field(default_factory=dict)
     user_class: UserClass | None = None
-    stated: Stated | None = None
 
     @property
     def architecture(self) -> Architecture:
@@ -58,15 +56,13 @@ class Opened:
 
     def digest(self) -> str:
         """A SHA-256 of what decides the logits beside the weights and the preprocessing."""
-        names = ("backbone", "norm", "bgr", "subset")
-        facts = [getattr(self.architecture, name) for name in names]
+        facts = [getattr(self.architecture, name) for name in ("backbone", "norm", "bgr", "subset")]
         facts += [] if self.architecture.task == "classification" else [self.architecture.task]
         parts = {type(layer) for layer in self.network.modules()}
         code = self.user_class.digest(parts) if self.user_class else self.architecture.config
         return digest([facts, code])
 
     def rename(self, classes: list[str], origin: str | None) -> None:
-        """Names the outputs."""
         outputs = self.architecture.output_count
         if len(classes) != self.architecture.class_count:
             raise ValueError(f"{origin} names {len(classes)} classes, and {self.name} has {outputs} outputs.")
@@ -108,7 +104,7 @@ def open_model(
     name: str | Path,
     options: ModelOptions,
     module: Spec | None = None,
-    source_classes: Callable[[], list[str]] = list,
+    source_classes: GetNames = list,
     fed: ModelOptions = UNSET,
     to_train: bool = False,
     shift: str | int | None = None,
@@ -136,14 +132,19 @@ def open_model(
         return opened
     path = find_checkpoint(name)
     content = read_tensors(path)
-    if is_checkpoint(content):
-        content = migrated(content, "checkpoint", path)
-        saved_from_python = content.get("hyper_parameters", {}) is None
-        if not (saved_from_python and (user_class or options.backbone)):
-            return _our_checkpoint(content, path, str(name), options, user_class, shift)
-        content = _weights_alone(content, path)
-    opened = _weights_file(content, path, options.or_else(fed), user_class)
-    _name_classes(opened, options, source_classes)
+    if not is_checkpoint(content):
+        return _weights_file(content, path, options.or_else(fed), user_class, source_classes)
+    content = migrated(content, "checkpoint", path)
+    if content.get("hyper_parameters", {}) is None and (user_class or options.backbone):
+        return _weights_file(_weights_alone(content, path), path, options.or_else(fed), user_class, source_classes)
+    network = rebuild(content, path, user_class)
+    if isinstance(content.get("export"), list) or shift is not None:
+        made_static(network, chosen(records_in(content) or "This checkpoint holds no shifts.", shift))
+    record = {key: value for key, value in content.items() if key != "state_dict"}
+    opened = Opened(network, str(name), "the checkpoint", record, user_class)
+    options.check_against(opened.architecture, opened.name)
+    if options.key is not None:
+        raise ValueError(f"{name} holds one set of weights: leave out --model.key.")
     return opened
 
 
@@ -154,7 +155,7 @@ def is_pretrained(checkpoint: str | Path) -> bool:
     return path.is_dir() or (isinstance(checkpoint, str) and checkpoint.startswith((*LIBRARIES, HUB)))
 
 
-def _pretrained(name: str, options: ModelOptions, source_classes: Callable[[], list[str]], to_train: bool) -> Network:
+def _pretrained(name: str, options: ModelOptions, source_classes: GetNames, to_train: bool) -> Network:
     """With its library's preprocessing, but for the `options`."""
     folder = Path(name).expanduser()
     if not name.startswith((*LIBRARIES, HUB)):
@@ -190,25 +191,6 @@ def _check_folder(folder: Path) -> None:
     raise ValueError(f"{folder} is a folder of checkpoints, not a model. Give one of them: {choices}.")
 
 
-def _our_checkpoint(
-    content: dict[str, Any],
-    path: Path,
-    name: str,
-    options: ModelOptions,
-    user_class: UserClass | None,
-    shift: str | int | None,
-) -> Opened:
-    network = rebuild(content, path, user_class)
-    if isinstance(content.get("export"), list) or shift is not None:
-        made_static(network, chosen(records_in(content) or "This checkpoint holds no shifts.", shift))
-    record = {key: value for key, value in content.items() if key != "state_dict"}
-    opened = Opened(network, name, "the checkpoint", record, user_class)
-    options.check_against(opened.architecture, name)
-    if options.key is not None:
-        raise ValueError(f"{name} holds one set of weights: leave out --model.key.")
-    return opened
-
-
 def _weights_alone(content: dict[str, Any], path: Path) -> dict[str, Any]:
     """Of a stream that was saved from Python, whose model the options describe."""
     records = records_in(content)
@@ -220,38 +202,42 @@ def _weights_alone(content: dict[str, Any], path: Path) -> dict[str, Any]:
     return {"state_dict": content["state_dict"]}
 
 
-def _weights_file(content: dict[str, Any], path: Path, options: ModelOptions, user_class: UserClass | None) -> Opened:
-    stated = Stated(content, path, own_class=user_class is not None)
-    options = replace(options.or_else(stated.options()), classes=None)
+def _weights_file(
+    content: dict[str, Any], path: Path, options: ModelOptions, user_class: UserClass | None, folders: GetNames
+) -> Opened:
+    file = WeightsFile(content, path, own_class=user_class is not None)
+    described = replace(options.or_else(file.options()), classes=None)
     if user_class is not None:
-        user_class = user_class.with_saved(foreign.saved_arguments(content))
-        network = foreign.with_class(content, path, options, user_class)
-        return Opened(network, user_class.path, None, user_class=user_class, stated=stated)
-    if foreign.has_lora(content):
+        user_class = user_class.with_saved(file.init_arguments())
+        opened = Opened(with_class(file, described, user_class), user_class.path, None, user_class=user_class)
+    elif any("lora_" in key for key in tensor_keys(content)):
         raise ValueError(f"{path} holds a LoRA adapter's weights. {MERGE_ADAPTER}")
-    if (backbone := stated.backbone(options.backbone)) is None:
+    elif (backbone := file.backbone(options.backbone)) is not None:
+        opened = Opened(with_backbone(file, replace(described, backbone=backbone)), backbone, "the backbone")
+    else:
         raise ValueError(
             f"{path} is not a mixttt checkpoint, so say what network it is for: --model.backbone timm/NAME or "
             "torchvision/NAME, or --module my_file.MyClass. `mixttt import` converts those of TTT and TTT++."
         )
-    network = foreign.with_backbone(content, path, replace(options, backbone=backbone), stated.timm_arguments())
-    return Opened(network, backbone, "the backbone", stated=stated)
+    check_finite(opened.network, path)
+    _name_classes(opened, options, folders, file)
+    return opened
 
 
-def _name_classes(opened: Opened, options: ModelOptions, source_classes: Callable[[], list[str]]) -> None:
+def _name_classes(opened: Opened, options: ModelOptions, folders: GetNames, file: WeightsFile | None = None) -> None:
     count = opened.architecture.class_count
-    folders = source_classes if opened.architecture.task == "classification" else list
+    folders = folders if opened.architecture.task == "classification" else list
     if options.classes is not None:
         opened.rename(options.class_names, "--model.classes")
-    elif opened.stated and (names := opened.stated.classes()) and len(names) >= min(count, 2):
+    elif file and (names := file.classes()) and len(names) >= min(count, 2):
         if len(names) != count:
             raise ValueError(
-                f"{opened.stated.path} names {len(names)} classes, and its weights have {len(opened.classes)} outputs. "
+                f"{file.path} names {len(names)} classes, and its weights have {len(opened.classes)} outputs. "
                 "List the classes in the order of the logits with --model.classes."
             )
         opened.rename(names, "the checkpoint")
     elif len(names := folders()) == count:
-        opened.rename(opened.stated.in_training_order(names) if opened.stated else names, "the source data")
+        opened.rename(file.in_training_order(names) if file else names, "the source data")
     elif len(opened.classes) != count or opened.classes == numbered(count):
         opened.rename(numbered(count), None)
         if names:

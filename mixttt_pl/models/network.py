@@ -3,6 +3,7 @@
 import re
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.models.batch_hooks import with_batch_hooks
-from mixttt_pl.models.weights.layout import Layout
+from mixttt_pl.tasks.outputs import ReadLogits
 
 CHANNELS_LAST_CRASHES = torch.__version__ < "2.14"
 """In GroupNorm's backward pass on a CPU, where only the layer's own weights need a gradient."""
@@ -19,6 +20,28 @@ CHANNELS_LAST_CRASHES = torch.__version__ < "2.14"
 DEPTHS = {f"resnet{depth}": depth for depth in (8, 14, 20, 26, 50)}
 BACKBONE = "encoder.backbone."
 """What the keys of a library's model, or of a user's, start with in a Network."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Maps a file's keys to a network's, so that adapted weights can be written as they came.
+
+    Args:
+        keys: The network's key for each of the file's.
+        wrapper: The keys of the dictionaries around them, from the outside in.
+        shapes: The shapes in the file, for those of its tensors that may have another in the network.
+        others: The tensors beside them that are not the network's.
+    """
+
+    keys: dict[str, str]
+    wrapper: list[str] = field(default_factory=list)
+    shapes: dict[str, list[int]] = field(default_factory=dict)
+    others: dict[str, Tensor] = field(default_factory=dict)
+
+    def renamed(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A network's state dict under the file's keys."""
+        renamed = {key: weights[name] for key, name in self.keys.items()}
+        return renamed | {key: renamed[key].reshape(shape) for key, shape in self.shapes.items()} | self.others
 
 
 class Network(nn.Module):
@@ -87,8 +110,9 @@ class Normalise(nn.Module):
         return images.movedim(1, 3).contiguous().movedim(3, 1) if channels_last else images
 
 
-def around(model: nn.Module, architecture: Architecture) -> Network:
+def around(model: nn.Module, architecture: Architecture, read_logits: ReadLogits | None = None) -> Network:
     """A Network that normalises its input and runs `model` uncut. A Network inside it keeps its parts."""
+    model.register_forward_hook(read_logits or ReadLogits())
     model = with_batch_hooks(model, architecture.mean, architecture.std)
     if isinstance(model, Network) and type(model).forward is Network.forward:
         network = assembled(architecture, [("backbone", model.encoder)], model.classifier, dict(model.heads.items()))

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from mixttt_pl.models.architecture import TRANSFORMERS, Architecture, Head
 from mixttt_pl.models.backbones.cutting import cut, with_outputs
 from mixttt_pl.models.backbones.resnet import Norm, preactivation_resnet, resnet50
-from mixttt_pl.models.network import BACKBONE, DEPTHS, Network, around, assembled, check_task
-from mixttt_pl.models.weights.layout import Layout
+from mixttt_pl.models.network import BACKBONE, DEPTHS, Layout, Network, around, assembled, check_task
 from mixttt_pl.tasks.outputs import ReadLogits
 
 PROJECTION_WIDTH = 128
@@ -44,24 +43,21 @@ def build(architecture: Architecture, pretrained: bool = False) -> Network:
 
     model = library_model(architecture, pretrained).eval()
     if architecture.task == "segmentation":
-        model.register_forward_hook(ReadLogits("out"))
-        return around(model, architecture).train()
+        return around(model, architecture, ReadLogits("out")).train()
     shapes = {key: list(value.shape) for key, value in model.state_dict().items()}
-    classifier, moved = cut(model, example_for(architecture))
+    classifier, places = cut(model, example_for(architecture))
     heads = pooled_heads(architecture.head, classifier.in_features)
     other_outputs = architecture.output_count != classifier.out_features
     other_names = architecture.classes != defaults.classes and not architecture.subset
     if architecture.classes and (other_outputs or other_names):
-        has_bias = any(key.endswith("bias") for key in moved)
         classifier = with_outputs(classifier, architecture.output_count)
-        shapes |= {key: [architecture.output_count, *shapes[key][1:]] for key in moved.values()}
-        if not has_bias:
-            moved |= {key.replace("weight", "bias"): name[: -len("weight")] + "bias" for key, name in moved.items()}
     network = assembled(architecture, [("backbone", model)], classifier, heads, _gains_by_channels_last(model))
-    keys = {key: BACKBONE + key for key in model.state_dict()} | {
-        old: f"classifier.{new}" for new, old in moved.items()
-    }
-    network.layout = Layout(keys, shapes={key: shapes[key] for key in moved.values() if key in shapes})
+    network.layout = Layout({key: BACKBONE + key for key in model.state_dict()})
+    for name, value in classifier.state_dict().items():
+        part, _, kind = name.rpartition(".")
+        network.layout.keys[key := f"{places[part]}.{kind}"] = f"classifier.{name}"
+        if key in shapes:  # A fresh classifier has a bias, also where the model's had none.
+            network.layout.shapes[key] = [len(value), *shapes[key][1:]]
     return network.train()
 
 
@@ -83,13 +79,10 @@ def _gains_by_channels_last(model: nn.Module) -> bool:
     """Only for a library's model: a user's own may `view` its activations, which that layout does not allow."""
     layers = list(model.modules())
     batch, group = (any(isinstance(layer, kind) for layer in layers) for kind in (nn.BatchNorm2d, nn.GroupNorm))
-    return batch and not group and not any(map(_crashes_with_channels_last, layers))
-
-
-def _crashes_with_channels_last(layer: nn.Module) -> bool:
-    """oneDNN's backward pass overruns a buffer for a strided 1 x 1 convolution of few channels, as in MobileOne."""
-    strided = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1) and layer.stride != (1, 1)
-    return strided and layer.get_parameter("weight").shape[1] < 16
+    # oneDNN's backward pass overruns a buffer for a strided 1 x 1 convolution of few channels, as in MobileOne.
+    pointwise = (layer for layer in layers if isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1))
+    crashes = any(layer.stride != (1, 1) and layer.weight.shape[1] < 16 for layer in pointwise)
+    return batch and not group and not crashes
 
 
 def _built_in(architecture: Architecture) -> tuple[list[tuple[str, nn.Module]], nn.Module, dict[str, nn.Module]]:

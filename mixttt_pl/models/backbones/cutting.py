@@ -28,21 +28,22 @@ Classifier = nn.Linear | MeanOfTwo
 
 @torch.no_grad()
 def cut(model: nn.Module, example: Tensor) -> tuple[Classifier, dict[str, str]]:
-    """Of a model in eval mode: its last Linear layer, or else timm's classifier; and its keys in the model."""
+    """Of a model in eval mode: its last Linear layer, or else timm's classifier.
+
+    Also gives the name that each of the classifier's layers had in the model, by its name in the classifier.
+    """
     model.register_forward_hook(ReadLogits())
     with _refusals(model, example):
         logits = model(example)
     for names in _candidates(model):
-        layers = [model.get_submodule(name) for name in names]
-        classifier, stand_ins = _parts([_as_linear(layer) for layer in layers])
-        for name, stand_in in zip(names, stand_ins, strict=True):
+        layers = [model.get_submodule(name) for name in names.values()]
+        classifier, stand_ins = _parts(*map(_as_linear, layers))
+        for name, stand_in in zip(names.values(), stand_ins, strict=True):
             model.set_submodule(name, stand_in)
         with suppress(RuntimeError):
             if torch.allclose(classifier(model(example)), logits, atol=1e-4):
-                places = dict(zip([""] if len(names) == 1 else ["first", "second"], names, strict=True))
-                parts = {key: key.rpartition(".") for key in classifier.state_dict()}
-                return classifier, {key: f"{places[place]}.{kind}" for key, (place, _, kind) in parts.items()}
-        for name, layer in zip(names, layers, strict=True):
+                return classifier, names
+        for name, layer in zip(names.values(), layers, strict=True):
             model.set_submodule(name, layer)
     raise ValueError(f"{type(model).__name__} does not end in one Linear layer, so it cannot be cut in two.")
 
@@ -64,25 +65,24 @@ def _refusals(model: nn.Module, example: Tensor) -> Iterator[None]:
         raise ValueError(f"{type(model).__name__} cannot take {tuple(example.shape[1:])} images: {error}") from error
 
 
-def give_logits(model: nn.Module, example: Tensor, task: str | None = None) -> Any:
-    """Makes a model in eval mode return its logits alone. Gives the example's."""
+def logits_of(model: nn.Module, example: Tensor, task: str | None) -> tuple[ReadLogits, Any]:
+    """As `find_logits`, but it says why a model cannot run."""
     with _refusals(model, example):
-        hook, logits = find_logits(model, example, task)
-    model.register_forward_hook(hook)
-    return logits
+        return find_logits(model, example, task)
 
 
-def _candidates(model: nn.Module) -> Iterator[list[str]]:
+def _candidates(model: nn.Module) -> Iterator[dict[str, str]]:
     """The names of the one or two layers that may be the classifier."""
     names = {layer: name for name, layer in model.named_modules() if name}
     if linears := [name for layer, name in names.items() if isinstance(layer, nn.Linear)]:
-        yield linears[-1:]
+        yield {"": linears[-1]}
     if callable(ask := getattr(model, "get_classifier", None)):
         heads = ask()
         heads = heads if isinstance(heads, tuple) else (heads,)
         layers = [[layer for layer in head.modules() if _is_linear(layer)] for head in heads if head is not None]
         if 0 < len(layers) <= 2 and all(layers):
-            yield [names[of_head[-1]] for of_head in layers]
+            parts = [""] if len(layers) == 1 else ["first", "second"]
+            yield {part: names[of_head[-1]] for part, of_head in zip(parts, layers, strict=True)}
 
 
 def _is_linear(layer: nn.Module) -> bool:
@@ -98,10 +98,9 @@ def _as_linear(layer: Any) -> nn.Linear:
     return linear
 
 
-def _parts(linears: list[nn.Linear]) -> tuple[Classifier, list[nn.Module]]:
+def _parts(first: nn.Linear, second: nn.Linear | None = None) -> tuple[Classifier, list[nn.Module]]:
     """The classifier, and what takes each layer's place in the model."""
-    if len(linears) == 1:
-        return linears[0], [nn.Identity()]
-    first, second = linears
+    if second is None:
+        return first, [nn.Identity()]
     # The model averages the two, so padding them on opposite sides concatenates their features.
     return MeanOfTwo(first, second), [nn.ZeroPad1d((0, second.in_features)), nn.ZeroPad1d((first.in_features, 0))]

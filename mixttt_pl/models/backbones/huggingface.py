@@ -1,7 +1,7 @@
 """Classifiers, segmenters and image-text models of the transformers library, from the hub or a folder."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +20,6 @@ from mixttt_pl.models.network import Network, around, check_task
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.models.weights.state_dicts import MERGE_ADAPTER, check_finite
 from mixttt_pl.storage.tensors import read_tensors
-from mixttt_pl.tasks.outputs import ReadLogits
 
 try:
     import transformers
@@ -53,7 +52,7 @@ def pretrained_network(name: str, options: ModelOptions, source_classes: Callabl
             architecture = replace(options, classes=None).applied_to(own)
             check_task(architecture, own)
             if own.prompt is None:
-                return around(_with_logits(_weights(name, architecture)), architecture)
+                return around(_weights(name, architecture), architecture)
             classes = options.class_names or zero_shot.classes_of_folders(source_classes())
             return _zero_shot(name, replace(architecture, classes=classes))
     except (OSError, RuntimeError) as error:
@@ -67,22 +66,23 @@ def configured_network(architecture: Architecture) -> Network:
     with _quiet():
         config = _config(replace(architecture, config=(architecture.config or {}) | no_text))
         model = _auto_class(architecture, config).from_config(config, trust_remote_code=False)
-    if architecture.prompt is not None:
-        return zero_shot.classifier_of(model, architecture)
-    return around(_with_logits(model), architecture)
+    return around(model, architecture) if architecture.prompt is None else zero_shot.classifier_of(model, architecture)
 
 
-def saved_weights(model: Any) -> dict[str, Tensor]:
+def saved_weights(network: Network) -> dict[str, Tensor]:
     """The weights under the keys that transformers writes, which may differ from those that it has in memory."""
+    model: Any = network.encoder.backbone
     with TemporaryDirectory() as folder, _quiet():
         model.save_pretrained(folder)
         return {key: value for path in Path(folder).glob("*.safetensors") for key, value in read_tensors(path).items()}
 
 
-def with_saved_weights(model: Any, weights: Mapping[str, Tensor]) -> nn.Module:
-    """A model like this one, loaded from weights under the keys that transformers writes."""
+def with_saved_weights(network: Network, weights: dict[str, Tensor]) -> Network:
+    """A network like this one, loaded from weights under the keys that transformers writes."""
+    model: Any = network.encoder.backbone
+    assert network.architecture is not None
     with _quiet():
-        return _with_logits(type(model).from_pretrained(None, config=model.config, state_dict=dict(weights)))
+        return around(type(model).from_pretrained(None, config=model.config, state_dict=weights), network.architecture)
 
 
 def _architecture(name: str, config: Any, options: ModelOptions) -> Architecture:
@@ -129,15 +129,7 @@ def _zero_shot(name: str, architecture: Architecture) -> Network:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except ImportError as error:
         raise ValueError(f"The tokenizer of {name} needs a package: {error}") from error
-    model = _weights(name, architecture)
-    network = zero_shot.classifier_of(model, architecture)
-    zero_shot.embed_classes(network.classifier, model, tokenizer, texts)
-    return network
-
-
-def _with_logits(model: nn.Module) -> nn.Module:
-    model.register_forward_hook(ReadLogits())
-    return model
+    return zero_shot.embedded(_weights(name, architecture), architecture, tokenizer, texts)
 
 
 def _auto_class(architecture: Architecture, config: Any) -> Any:
@@ -201,13 +193,15 @@ def _input_of(name: str, config: Any, options: ModelOptions, segments: bool = Fa
             )
         return Architecture(TRANSFORMERS, image_size=size, channels=channels, resize="squash" if segments else "fit")
     processor = Processor(transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False), channels)
+    resample = processor.processor.resample
+    interpolation: Any = (Image.Resampling(resample) if isinstance(resample, int) else resample).name.lower()
     architecture = Architecture(
         TRANSFORMERS,
         mean=[round(value, 6) for value in processor.mean.tolist()],
         std=[round(value, 6) for value in processor.std.tolist()],
         channels=channels,
         bgr=processor.bgr,
-        interpolation=_interpolation(processor.processor.resample),
+        interpolation=interpolation.removesuffix("_exact"),
         library="transformers",
     )
     rng = np.random.default_rng(0)
@@ -225,11 +219,8 @@ def _input_of(name: str, config: Any, options: ModelOptions, segments: bool = Fa
         return replace(architecture, image_size=size_of(height, width), resize="squash")
     resize, share = _geometry(processor.processor, height)
     copy = replace(architecture, image_size=size_of(height, width), resize=resize, crop_share=share)
-    gaps = [
-        abs(copy.preprocessing(probe).astype(int) - pixels).max()
-        for probe, pixels in zip(probes, expected, strict=True)
-    ]
-    return copy if max(gaps) <= 1 else replace(copy, processor=processor.settings())
+    ours = np.stack([copy.preprocessing(probe) for probe in probes]).astype(int)
+    return copy if abs(ours - np.stack(expected)).max() <= 1 else replace(copy, processor=processor.settings())
 
 
 def _geometry(processor: Any, height: int) -> tuple[Any, float]:
@@ -243,11 +234,6 @@ def _geometry(processor: Any, height: int) -> tuple[Any, float]:
         shortest = int(shortest / LEVIT_CROP_SHARE)
     side = (shortest or size.get("height") or height) if processor.do_resize else height
     return "shorter" if shortest else "squash", crop_share(height, int(side / (share or 1)))
-
-
-def _interpolation(resample: Any) -> Any:
-    named = Image.Resampling(resample) if isinstance(resample, int) else resample
-    return named.name.lower().removesuffix("_exact")
 
 
 @contextmanager

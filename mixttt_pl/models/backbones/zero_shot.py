@@ -37,8 +37,10 @@ def classifier_of(model: Any, architecture: Architecture) -> Network:
 
 
 @torch.no_grad()
-def embed_classes(last: Any, model: Any, tokenizer: Any, texts: list[str]) -> None:
-    """Fills the Linear layer `last`, so that it gives the model's own logits for these texts."""
+def embedded(model: Any, architecture: Architecture, tokenizer: Any, texts: list[str]) -> Network:
+    """The classifier that gives the model's own logits for these texts."""
+    network = classifier_of(model, architecture)
+    last: Any = network.classifier
     # SigLIP reads the last token, and was trained on texts that are padded to its full length.
     padding = "max_length" if model.config.model_type == "siglip" else True
     length = model.config.text_config.max_position_embeddings
@@ -48,6 +50,7 @@ def embed_classes(last: Any, model: Any, tokenizer: Any, texts: list[str]) -> No
         embeddings = model.get_text_features(tokens["input_ids"], tokens.get("attention_mask")).pooler_output
         last.weight[some] = F.normalize(embeddings, dim=1) * model.logit_scale.exp()
     last.bias[:] = getattr(model, "logit_bias", 0)
+    return network
 
 
 def prompts(architecture: Architecture, model_type: str) -> list[str]:

@@ -17,11 +17,11 @@ from mixttt_pl.data.classes import timm_key
 from mixttt_pl.data.preprocessing import TIMM_CROP_MODES, Interpolation, crop_share
 from mixttt_pl.models.architecture import MAX_IMAGE_SIZE, MIN_IMAGE_SIZE, USER_CLASS, Architecture, numbered
 from mixttt_pl.models.backbones.build import build, default_architecture, example_for
-from mixttt_pl.models.backbones.cutting import give_logits
+from mixttt_pl.models.backbones.cutting import logits_of
 from mixttt_pl.models.network import BACKBONE, DEPTHS, Network, around
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.models.user_code import UserClass
-from mixttt_pl.models.weights.state_dicts import StateDict, check_finite, find_weights, load_found, unwrapped
+from mixttt_pl.models.weights.state_dicts import StateDict, file_keys, find_weights, load_found, tensor_keys, unwrapped
 from mixttt_pl.storage.tensors import is_plain, read_metadata
 from mixttt_pl.tasks.outputs import task_of
 
@@ -37,21 +37,18 @@ CLASS_KEYS = (
 SIZE_KEYS = ("val_crop_size", "input_size", "img_size", "image_size")
 
 
-def with_backbone(
-    content: dict[str, Any], path: Path, options: ModelOptions, timm_arguments: dict[str, Any]
-) -> Network:
+def with_backbone(file: "WeightsFile", options: ModelOptions) -> Network:
     """The weights in a named backbone, with as many classes and channels as they have."""
     assert options.backbone is not None
-    defaults = default_architecture(options.backbone)
+    defaults, keys = default_architecture(options.backbone), tensor_keys(file.content)
     if options.backbone.startswith("timm/"):
-        defaults = replace(defaults, config=timm_arguments or None)
-    keys = list(_all_keys(content))
+        defaults = replace(defaults, config=file.timm_arguments() or None)
     head = options.head or next((h for h in ("rotation", "projection") if any(f"heads.{h}." in k for k in keys)), None)
     defaults = replace(defaults, head=head)  # type: ignore[arg-type]
     if options.backbone in DEPTHS and any(key.endswith("running_mean") for key in keys):
         defaults = replace(defaults, norm="batch")
     # A state dict may also come from a Network, as `mixttt_pl.load` gives it.
-    from_network = any(f"{BACKBONE}" in key for key in keys) and any("classifier." in key for key in keys)
+    from_network = any(BACKBONE in key for key in keys) and any("classifier." in key for key in keys)
 
     def built(options: ModelOptions, classes: list[str]) -> Network:
         network = build(options.applied_to(replace(defaults, classes=classes)))
@@ -59,17 +56,16 @@ def with_backbone(
         return network
 
     network = built(options, defaults.classes or numbered(2))
-    found = find_weights(content, _file_keys(network), options.key, path)
+    found = find_weights(file.content, network, options.key, file.path)
     outputs, channels = _sizes(network, found)
     assert network.architecture is not None
     if (outputs, options.channels or channels) != (network.architecture.output_count, network.architecture.channels):
         network = built(replace(options, channels=options.channels or channels), numbered(outputs))
-    load_found(network, found, options.key is not None, f"{path} does not fit {options.backbone}")
-    check_finite(network, path)
+    load_found(network, found, options.key is not None, f"{file.path} does not fit {options.backbone}")
     return network.eval()
 
 
-def with_class(content: dict[str, Any], path: Path, options: ModelOptions, user_class: UserClass) -> Network:
+def with_class(file: "WeightsFile", options: ModelOptions, user_class: UserClass) -> Network:
     """The weights in a user's class, which gets pixels in [0, 1] unless the options give a mean and a std."""
     if options.backbone or options.head or options.norm:
         raise ValueError("--module says what the network is: leave out --model.backbone, norm and head.")
@@ -80,47 +76,23 @@ def with_class(content: dict[str, Any], path: Path, options: ModelOptions, user_
     options = replace(options, channels=options.channels or (1 if first == 1 else 3))
     config = {name: value for name, value in user_class.arguments.items() if is_plain(value)}
     plain = Architecture(USER_CLASS, mean=[0.0] * 3, std=[1.0] * 3, config=config or None)
-    logits = give_logits(model, example_for(options.applied_to(plain), 2), options.task)
+    read_logits, logits = logits_of(model, example_for(options.applied_to(plain), 2), options.task)
     architecture = replace(options, task=task_of(logits, options.task).name).applied_to(plain)  # type: ignore[arg-type]
     if len(logits) != 2:
         raise ValueError(f"{user_class.path} must return logits for each image, and for 2 it gave {len(logits)}.")
-    network = around(model, replace(architecture, classes=numbered(logits.shape[1]))).eval()
-    found = find_weights(content, _file_keys(network), options.key, path)
-    load_found(network, found, options.key is not None, f"{path} does not fit {user_class.path}")
-    check_finite(network, path)
+    network = around(model, replace(architecture, classes=numbered(logits.shape[1])), read_logits).eval()
+    found = find_weights(file.content, network, options.key, file.path)
+    load_found(network, found, options.key is not None, f"{file.path} does not fit {user_class.path}")
     return network
-
-
-def has_lora(content: dict[str, Any]) -> bool:
-    return any("lora_" in key for key in _all_keys(content))
-
-
-def saved_arguments(content: dict[str, Any]) -> dict[str, Any]:
-    """The init arguments that a LightningModule kept with `save_hyperparameters`."""
-    saved, name = content.get("hyper_parameters"), content.get("hparams_name")
-    if not isinstance(saved, Mapping):
-        return {}
-    saved = saved.get("init_args", {}) if "_class_path" not in saved and "class_path" in saved else saved
-    named = {key: value for key, value in saved.items() if isinstance(key, str) and key}
-    return {name: named} if isinstance(name, str) and name != "kwargs" else named
-
-
-def _file_keys(network: Network) -> list[str]:
-    return list(network.layout.keys if network.layout else network.state_dict())
-
-
-def _all_keys(content: Mapping[Any, Any]) -> list[str]:
-    inner = [key for value in content.values() if isinstance(value, Mapping) for key in _all_keys(value)]
-    return inner + [key for key, value in content.items() if isinstance(key, str) and isinstance(value, Tensor)]
 
 
 def _sizes(network: Network, found: StateDict) -> tuple[int, Any]:
     """The outputs of the file's last layer and the channels of its first. Where it has none, the network's own."""
     own, keys = network.state_dict(), found.keys
-    file_keys = {name: key for key, name in network.layout.keys.items()} if network.layout else {}
+    in_file = {name: key for key, name in file_keys(network).items()}
 
     def size(name: str, axis: int) -> int:
-        key = keys.get(unwrapped(file_keys.get(name, name)))
+        key = keys.get(unwrapped(in_file.get(name, name)))
         given = found.tensors[key] if key else own[name]
         return (given if given.ndim > axis else own[name]).shape[axis]
 
@@ -129,15 +101,15 @@ def _sizes(network: Network, found: StateDict) -> tuple[int, Any]:
     return size(last, 0), 1 if first in own and size(first, 1) == 1 else 3
 
 
-class Stated:
-    """The settings in a weights file, and in the config.json that timm writes beside one.
+class WeightsFile:
+    """A file's content, and the settings in it and in the config.json that timm writes beside one.
 
     Args:
         own_class: The weights are for a user's class. A mean among its init arguments may be for its own use.
     """
 
     def __init__(self, content: Mapping[str, Any], path: Path, own_class: bool) -> None:
-        self.path = path
+        self.content, self.path = content, path
         wrapped = any(isinstance(value, Mapping) for value in content.values())  # Otherwise its tensors are weights.
         top = {key: value for key, value in content.items() if wrapped or not isinstance(value, Tensor)}
         top = _timm_config(path) | read_metadata(path) | top
@@ -168,6 +140,15 @@ class Stated:
         if not isinstance(name, str) or not re.fullmatch(r"[\w.]+", name):
             return given
         return f"timm/{name}" if given in (None, f"timm/{name.partition('.')[0]}") else given
+
+    def init_arguments(self) -> dict[str, Any]:
+        """Those that a LightningModule kept with `save_hyperparameters`."""
+        saved, name = self.content.get("hyper_parameters"), self.content.get("hparams_name")
+        if not isinstance(saved, Mapping):
+            return {}
+        saved = saved.get("init_args", {}) if "_class_path" not in saved and "class_path" in saved else saved
+        named = {key: value for key, value in saved.items() if isinstance(key, str) and key}
+        return {name: named} if isinstance(name, str) and name != "kwargs" else named
 
     def timm_arguments(self) -> dict[str, Any]:
         """What `timm.create_model` was given that changes the logits and may not show in the weights."""
@@ -248,9 +229,8 @@ def _listed(value: Any) -> Any:
 
 def _per_channel(value: Any, scalar: bool) -> list[float] | None:
     values = [value] if scalar and isinstance(value, float) else value
-    if isinstance(values, list) and len(values) in (1, 3) and all(isinstance(one, int | float) for one in values):
-        return values
-    return None
+    listed = isinstance(values, list) and len(values) in (1, 3)
+    return values if listed and all(isinstance(one, int | float) for one in values) else None
 
 
 def _timm_config(weights: Path) -> dict[str, Any]:

@@ -1,15 +1,14 @@
 """Finds a model's weights in what a training script saved, and loads them strictly."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from mixttt_pl.models.network import Network
-from mixttt_pl.models.weights.layout import Layout
+from mixttt_pl.models.network import Layout, Network
 
 # What DataParallel and torch.compile put into keys, at any depth.
 WRAPPING = ("module", "_orig_mod")
@@ -50,12 +49,20 @@ def unwrapped(key: str) -> str:
     return ".".join([*(part for part in path if part not in WRAPPING), last])
 
 
-def find_weights(content: Mapping[str, Any], wanted: Collection[str], choice: str | None, path: Path) -> StateDict:
-    """The state dict that has most of the `wanted` keys. Of several that have them all, the user makes a `choice`."""
-    wanted = {unwrapped(key) for key in wanted if not key.endswith("num_batches_tracked")}
-    found = [
-        found for wrapper, tensors in _dictionaries(content) for found in _under_prefixes(wrapper, tensors, wanted)
-    ]
+def file_keys(network: Network) -> dict[str, str]:
+    """The network's key for each that a file of its weights has."""
+    return network.layout.keys if network.layout else {key: key for key in network.state_dict()}
+
+
+def tensor_keys(content: Mapping[str, Any]) -> list[str]:
+    """The names of the tensors in a file, whichever dictionary holds them."""
+    return [key for _, tensors in _dictionaries(content) for key in tensors]
+
+
+def find_weights(content: Mapping[str, Any], network: Network, choice: str | None, path: Path) -> StateDict:
+    """The state dict that has most of the network's keys. Of several that have them all, the user makes a `choice`."""
+    wanted = {unwrapped(key) for key in file_keys(network) if not key.endswith("num_batches_tracked")}
+    found = [one for wrapper, tensors in _dictionaries(content) for one in _under_prefixes(wrapper, tensors, wanted)]
     if not found:
         raise ValueError(f"{path} holds no state dict. Its keys are {', '.join(map(str, list(content)[:10]))}.")
     if choice is not None:
@@ -73,7 +80,7 @@ def find_weights(content: Mapping[str, Any], wanted: Collection[str], choice: st
 
 def load_found(network: Network, found: StateDict, chosen: bool, failure: str) -> None:
     """Loads the weights, and notes in `network.layout` where they were. Unless `chosen`, none may lie beside."""
-    own = network.layout.keys if network.layout else {key: key for key in network.state_dict()}
+    own = file_keys(network)
     ours = {unwrapped(key): name for key, name in own.items()}
     ours |= {key: key for key in network.heads.state_dict(prefix="heads.")}
     keys = {key: ours[inner] for inner, key in found.keys.items() if inner in ours}
