@@ -5,10 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import CLASSES, mixttt, predictions, refusal
+from helpers import CLASSES, mixttt, pictures, predictions, refusal
 from safetensors.torch import save_file
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
+
+from mixttt_pl import add_head
 
 RUN = Path("run")
 
@@ -115,3 +117,18 @@ def test_a_summary_stands_in_for_the_source_and_is_refused_for_other_preprocessi
     assert confidences(RUN) == pytest.approx(confidences(Path("with_images")), abs=1e-4)
     assert "summary" in refusal(capsys, *flags, "--model.mean=0.5")
     assert "no summary" in refusal(capsys, "summarise", *mine_on_photos, "--data.source", train, "--out=weights.pth")
+
+
+@pytest.mark.parametrize("place", [1, "logits"])
+def test_a_head_is_added_to_a_model_that_gives_a_tuple_or_a_dictionary(mine, place):
+    model, images = mine.Pair(4).eval(), pictures(4, dtype=torch.float32)
+    if place == "logits":
+        model.register_forward_hook(lambda _, inputs, pair: {"features": pair[0], "logits": pair[1]})
+    network = add_head(model, "rotation", images, steps=1)
+    torch.testing.assert_close(network(images), model(images)[place])
+    assert network.heads["rotation"](network.encoder(images)).shape == (4, 4)
+
+
+def test_no_head_is_added_to_a_model_that_reads_its_last_layers_attributes(mine):
+    with pytest.raises(ValueError, match="cannot be cut"):
+        add_head(mine.Net(4), "rotation", pictures(4, dtype=torch.float32))

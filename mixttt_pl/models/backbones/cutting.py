@@ -35,12 +35,15 @@ def cut(model: nn.Module, example: Tensor) -> tuple[Classifier, dict[str, str]]:
     model.register_forward_hook(ReadLogits())
     with _refusals(model, example):
         logits = model(example)
+    if not isinstance(logits, Tensor):
+        read_logits, logits = logits_of(model, example)
+        model.register_forward_hook(read_logits)
     for names in _candidates(model):
         layers = [model.get_submodule(name) for name in names.values()]
         classifier, stand_ins = _parts(*map(_as_linear, layers))
         for name, stand_in in zip(names.values(), stand_ins, strict=True):
             model.set_submodule(name, stand_in)
-        with suppress(RuntimeError):
+        with suppress(RuntimeError, AttributeError):  # Its `forward` may read the layer's attributes.
             if torch.allclose(classifier(model(example)), logits, atol=1e-4):
                 return classifier, names
         for name, layer in zip(names.values(), layers, strict=True):
@@ -65,7 +68,7 @@ def _refusals(model: nn.Module, example: Tensor) -> Iterator[None]:
         raise ValueError(f"{type(model).__name__} cannot take {tuple(example.shape[1:])} images: {error}") from error
 
 
-def logits_of(model: nn.Module, example: Tensor, task: str | None) -> tuple[ReadLogits, Any]:
+def logits_of(model: nn.Module, example: Tensor, task: str | None = None) -> tuple[ReadLogits, Any]:
     """As `find_logits`, but it says why a model cannot run."""
     with _refusals(model, example):
         return find_logits(model, example, task)
