@@ -1,10 +1,9 @@
 """The report's tables of error and cost."""
 
 from collections import Counter
+from itertools import permutations
 from statistics import fmean, stdev
 from typing import Any
-
-import numpy as np
 
 from mixttt_pl.data.corruptions.names import ALL, CLEAN
 from mixttt_pl.evaluation.results import adapts
@@ -21,13 +20,9 @@ Compared = list[tuple[Group, Group | None, paired.Difference]]
 
 def compared_pairs(groups: list[Group], bases: list[Group], balanced: bool = False) -> Compared:
     """Each method against no adaptation, a mixed one against its base, and all against `bases`."""
-    adapting = [group for group in groups if changes(group)[0] or group.method["objective"]]
-    found: list[Any] = [(group, None, paired.against_source(group, balanced)) for group in adapting]
-    for group in groups:
-        for base in groups:
-            if base is not group and (paired.is_base_of(base, group) or any(base is wanted for wanted in bases)):
-                found.append((group, base, paired.against(group, base, balanced)))
-    return [(group, base, difference) for group, base, difference in found if difference]
+    pairs: list[Any] = [(group, None) for group in groups if group.changes[0] or group.method["objective"]]
+    pairs += [(one, base) for one, base in permutations(groups, 2) if base in bases or paired.is_base_of(base, one)]
+    return [(group, base, found) for group, base in pairs if (found := paired.against(group, base, balanced))]
 
 
 def differences_table(found: Compared, task: Task, balanced: bool = False) -> Table:
@@ -39,7 +34,7 @@ def differences_table(found: Compared, task: Task, balanced: bool = False) -> Ta
     header += ["seeds"]
     points = "error; below zero is better"
     if not task.one_label:
-        points = f"{task.score_titles[task.main_score]}; above zero is better"
+        points = f"{task.main_title}; above zero is better"
         header[6:8] = "fewer mistakes", "more mistakes"
     note = (
         f"Paired differences in points of {points}. The intervals resample pictures, each with all "
@@ -86,7 +81,7 @@ def seeds_table(groups: list[Group]) -> Table:
     means = with_best([Score(fmean(errors[group.name].values())) for group in shown])
     rows: list[list[Cell]] = []
     for group, mean in zip(shown, means, strict=True):
-        by_seed, whole = errors[group.name], paired.error(group)
+        by_seed, whole = errors[group.name], paired.against_column(group, group, "label")  # Its own error.
         assert whole is not None
         bounds = [bound if bound is None else min(max(bound, 0.0), 100.0) for bound in (whole.low, whole.high)]
         rows.append([group.name, mean, _deviation(list(by_seed.values())), *bounds, *map(by_seed.get, seeds)])
@@ -105,7 +100,7 @@ def cost_table(groups: list[Group]) -> Table:
     for group in groups:
         cells, first = group.distinct, group.runs[0].results
         total = mean_of([entry for cell in cells for entry in cell.entries])
-        changed, compared = changes(group)
+        changed, compared = group.changes
         errors = [mean_over_shifts(cells, score) for score in scores]
         share = round(total.count * changed / compared) if task.one_label else 100 * changed / max(compared, 1)
         speed = total.images_per_second
@@ -134,12 +129,6 @@ def health_table(groups: list[Group]) -> Table:
     ]
     note = "What each run said of itself. Only labels show whether adapting helped."
     return Table("Health, without labels", ["method", "shift", "health"], rows, note)
-
-
-def changes(group: Group) -> tuple[int, int]:
-    """How many predictions differ from the unadapted model's, and how many were compared with it."""
-    counts = group.task.counts(group.rows[np.concatenate([cell.rows for cell in group.distinct])])
-    return int(counts.changed.sum()), int(counts.compared.sum())
 
 
 def relative_cost(group: Group) -> float | None:

@@ -1,7 +1,7 @@
 """The report's tables of drift and class separation."""
 
 from collections.abc import Iterator
-from itertools import permutations
+from itertools import chain, permutations
 
 import numpy as np
 from sklearn.metrics import silhouette_samples
@@ -10,6 +10,12 @@ from mixttt_pl.evaluation.diagnostics import CURVES, Diagnostics, spread
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.tables import Cell, Table
+from mixttt_pl.storage.claims import DIAGNOSTICS
+
+
+def diagnostics_of(groups: list[Group]) -> dict[str, Diagnostics]:
+    folders = {g.name: [run.folder for run in g.runs if (run.folder / DIAGNOSTICS).exists()] for g in groups}
+    return {name: Diagnostics.read(own) for name, own in folders.items() if own}
 
 
 def drift_table(methods: dict[str, Diagnostics]) -> Table:
@@ -35,9 +41,8 @@ def mixing_table(groups: list[Group], methods: dict[str, Diagnostics]) -> Table:
         if not paired.is_base_of(base, group):
             continue
         own, other = methods[group.name], methods[base.name]
-        own_rows, base_rows = np.array(paired.shared_rows(group, base), int)
-        finite = own.finite[own_rows] & other.finite[base_rows]
-        own_rows, base_rows = own_rows[finite], base_rows[finite]
+        shared = np.array(list(dict.fromkeys(chain(*paired.pairs_by_seed(group, base)))), int).reshape(-1, 2)
+        own_rows, base_rows = shared[own.finite[shared[:, 0]] & other.finite[shared[:, 1]]].T
         if not len(own_rows):
             continue
         pairs = zip(_measures(own, own_rows), _measures(other, base_rows), strict=True)

@@ -1,6 +1,7 @@
 """Figures drawn from the report's tables."""
 
 import math
+from itertools import cycle
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -13,10 +14,9 @@ from mixttt_pl.reports.tables import Table, capitalised
 def differences_figure(table: Table, score: str = "error") -> Figure:
     figure = Figure((9, 1 + 0.3 * len(table.rows)), layout="constrained")
     axes = figure.subplots()
-    colours = {"helped": "tab:green", "hurt": "tab:red"}
     rows: list[Any] = table.rows
     for place, (_, _, mean, low, high, verdict, *_) in enumerate(rows):
-        colour = colours.get(str(verdict), "tab:grey")
+        colour = {"helped": "tab:green", "hurt": "tab:red"}.get(verdict, "tab:grey")
         axes.plot([mean], [place], "o", color=colour)
         if low is not None:
             axes.plot([low, high], [place, place], color=colour)
@@ -26,30 +26,22 @@ def differences_figure(table: Table, score: str = "error") -> Figure:
     return figure
 
 
-def costed_rows(table: Table, score: str = "error") -> list[Any]:
-    """The rows of the cost table that have both a score and a time."""
-    error, cost = table.header.index(score), table.header.index("ms an image")
-    return [row for row in table.rows if row[error] is not None and row[cost]]
-
-
-def cost_figure(table: Table, score: str = "error") -> Figure:
-    """Where the runs are on several models, each model has a colour and is named in the legend."""
+def cost_figure(table: Table, score: str = "error") -> Figure | None:
+    """None unless several rows have a score and a time. Of several models, each has a colour and is named."""
+    rows: list[Any] = [dict(zip(table.header, row, strict=True)) for row in table.rows]
+    rows = [row for row in rows if row[score] is not None and row["ms an image"]]
+    if len(rows) < 2:
+        return None
     figure = Figure((10, 4.5), layout="constrained")
-    axes = figure.subplots()
-    error, cost = table.header.index(score), table.header.index("ms an image")
-    rows = costed_rows(table, score)
-    markers = "osD^v<>PX*h"
-    models = [row[table.header.index("model")] if "model" in table.header else "" for row in rows]
-    distinct = list(dict.fromkeys(models))
-    points, labels = [], []
-    for number, (row, model) in enumerate(zip(rows, models, strict=True)):
-        colour = f"C{distinct.index(model) if len(distinct) > 1 else number}"
-        points += axes.plot([row[cost]], [row[error]], markers[number % len(markers)], markersize=8, color=colour)
-        labels.append(f"{row[0]}, on {model}" if len(distinct) > 1 else str(row[0]))
-    for text in figure.legend(points, labels, loc="outside right upper").get_texts():
+    axes, models = figure.subplots(), list(dict.fromkeys(row["model"] for row in rows))
+    for number, (row, marker) in enumerate(zip(rows, cycle("osD^v<>PX*h"))):
+        colour = f"C{models.index(row['model']) if len(models) > 1 else number}"
+        axes.plot([row["ms an image"]], [row[score]], marker, markersize=8, color=colour)
+    labels = [f"{row['method']}, on {row['model']}" if len(models) > 1 else row["method"] for row in rows]
+    for text in figure.legend(axes.lines, labels, loc="outside right upper").get_texts():
         text.set_parse_math(False)
     axes.set(xlabel="Milliseconds an image", ylabel=f"{capitalised(score)} (%)")
-    cost_axis(axes, [row[cost] for row in rows])
+    cost_axis(axes, [row["ms an image"] for row in rows])
     return figure
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from mixttt_pl.data.corruptions.names import CLEAN
+from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.evaluation.results import Run, ShiftResults, adapts, read_run
 from mixttt_pl.methods.method import schedule_of
 from mixttt_pl.storage.claims import RESULTS
+from mixttt_pl.tasks.metrics import known_mean
 from mixttt_pl.tasks.task import Task
 
 ShiftKey = tuple[str, int]
@@ -47,8 +49,7 @@ class Cell:
         task, main = self.run.task, name.replace("error", self.run.task.main_score)
         if name in ("error", "source_error") and main != name:
             return None if (score := self.score(main)) is None else task.as_error(score)
-        values = [value for entry in self.entries if (value := entry.scores.get(name)) is not None]
-        return fmean(values) if values else None
+        return known_mean(entry.scores.get(name) for entry in self.entries)
 
 
 @dataclass(eq=False)
@@ -56,7 +57,7 @@ class Group:
     """Runs of one method on one model and one set of data, which share no image under one seed."""
 
     name: str
-    runs: list[Run] = field(default_factory=list)
+    runs: list[Run]
 
     @property
     def method(self) -> dict[str, Any]:
@@ -73,8 +74,7 @@ class Group:
     @property
     def unit(self) -> str | None:
         """What the method adapts to at a time, as in `Schedule.unit`. None if it does not adapt."""
-        method = self.method
-        return schedule_of(method).unit if adapts(method) else None
+        return schedule_of(self.method).unit if adapts(self.method) else None
 
     @cached_property
     def classes(self) -> list[str]:
@@ -121,6 +121,17 @@ class Group:
         shifts = {cell.shift for cell in without_clean(self.cells)}
         return {key: row for key, row in self.labelled.items() if key[1:3] in shifts}
 
+    @cached_property
+    def changes(self) -> tuple[int, int]:
+        """How many predictions differ from the unadapted model's, and how many were compared with it."""
+        counts = self.task.counts(self.rows[np.concatenate([cell.rows for cell in self.distinct])])
+        return int(counts.changed.sum()), int(counts.compared.sum())
+
+    def labelled_rows(self, shift: ShiftKey | None = None) -> np.ndarray:
+        """A classifier's, in one shift or in all."""
+        rows = self.rows[np.concatenate([cell.rows for cell in self.distinct if shift in (None, cell.shift)])]
+        return rows[rows["label"] != UNLABELLED]
+
     def by_seed(self, score: str = "error") -> dict[int, float]:
         """The mean over the shifts that every seed has, clean apart. Leaves out a seed that only repeats others."""
         cells = without_clean(self.cells)
@@ -160,8 +171,7 @@ def scores_by_shift(cells: list[Cell], score: str) -> dict[ShiftKey, list[float]
 
 def mean_over_shifts(cells: list[Cell], score: str) -> float | None:
     """Each shift counts the same, as in results.json."""
-    values = scores_by_shift(cells, score)
-    return fmean(map(fmean, values.values())) if values else None
+    return known_mean(map(fmean, scores_by_shift(cells, score).values()))
 
 
 def read_groups(paths: list[Path]) -> list[Group]:
@@ -174,10 +184,10 @@ def read_groups(paths: list[Path]) -> list[Group]:
         folders |= {folder.resolve(): folder for folder in sorted(found)}
     groups: list[Group] = []
     for run in _with_shared_names([read_run(folder) for folder in folders.values()]):
-        group = next((group for group in groups if all(_joins(run, other) for other in group.runs)), None)
-        if group is None:
-            groups.append(group := Group(run.results.name))
-        group.runs.append(run)
+        if group := next((group for group in groups if all(_joins(run, other) for other in group.runs)), None):
+            group.runs.append(run)
+        else:
+            groups.append(Group(run.results.name, [run]))
     uses = Counter(group.name for group in groups)
     for number, group in enumerate(groups, 1):
         if uses[group.name] > 1:

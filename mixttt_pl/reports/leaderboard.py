@@ -23,11 +23,18 @@ Grid = dict[str, dict[str, Value | None]]
 
 def leaderboard(columns: dict[str, list[Group]], links: dict[str, str]) -> Report:
     """`columns` holds each column's methods, and `links` the address of its own report."""
-    errors = {name: _errors(groups) for name, groups in columns.items()}
-    gaps = {name: _gaps(groups, errors[name]) for name, groups in columns.items()}
-    costs = {name: {group.name: relative_cost(group) for group in groups} for name, groups in columns.items()}
-    losses = {name: {group.name: _loss(group) for group in groups} for name, groups in columns.items()}
-    remarks = _fewer_images(columns) + _other_scores(columns)
+    errors, gaps, costs, losses, fewer, remarks = {}, {}, {}, {}, [], []
+    for name, groups in columns.items():
+        images = {group: sum(key[0] == group.cells[0].seed for key in group.scored) for group in groups}
+        most = max(images.values())
+        errors[name], gaps[name] = _standings(groups, [group for group in groups if images[group] == most])
+        costs[name] = {group.name: relative_cost(group) for group in groups}
+        losses[name] = {group.name: _loss(group) for group in groups}
+        fewer += [f"{group.name} in {name} ({count:,} of {most:,})" for group, count in images.items() if count < most]
+        if not groups[0].task.one_label:
+            remarks.append(f"In {name}, the error is 100 minus the {groups[0].task.main_title}.")
+    if fewer:
+        remarks.insert(0, f"These saw fewer images, so their gaps are on those images alone: {'; '.join(fewer)}.")
     return replace(ranking(errors, gaps, costs, losses), remarks=remarks, links=links)
 
 
@@ -41,11 +48,11 @@ def ranking(errors: Grid[Score], gaps: Grid[float], costs: Grid[float], losses: 
     methods.sort(key=lambda method: (-len(_across(gaps, method)), largest[method] or 0))
     complete = [method for method in methods if len(_across(gaps, method)) == len(columns)]
     smallest = min((largest[method] or 0 for method in complete), default=None)
-
-    def row(method: str) -> list[Cell]:
+    rows: list[list[Cell]] = []
+    for method in methods:
         gap, worst = largest[method], max(_across(losses, method), default=None)
         marked = None if gap is None else Score(gap, best=method in complete and gap == smallest)
-        return [method, *(errors[name].get(method) for name in columns), marked, worst, typical[method]]
+        rows.append([method, *(errors[name].get(method) for name in columns), marked, worst, typical[method]])
 
     def by_column(values: Grid[float]) -> list[list[Cell]]:
         return [[method, *(values[name].get(method) for name in columns)] for method in methods]
@@ -57,9 +64,7 @@ def ranking(errors: Grid[Score], gaps: Grid[float], costs: Grid[float], losses: 
     )
     header = ["method", *columns]
     tables = {
-        "leaderboard": Table(
-            "Leaderboard", [*header, "largest gap", "worst loss", "times inference"], list(map(row, methods)), note
-        ),
+        "leaderboard": Table("Leaderboard", [*header, "largest gap", "worst loss", "times inference"], rows, note),
         "gaps": Table("Gap to each column's best", header, by_column(gaps), "In points of error."),
         "costs": Table("Cost in each column", header, by_column(costs), "As a multiple of plain inference."),
     }
@@ -77,49 +82,19 @@ def _loss(group: Group) -> float | None:
     return after.value - before.value if before and after else None
 
 
-def _other_scores(columns: dict[str, list[Group]]) -> list[str]:
-    tasks = {name: groups[0].task for name, groups in columns.items() if not groups[0].task.one_label}
-    return [
-        f"In {name}, the error is 100 minus the {task.score_titles[task.main_score]}." for name, task in tasks.items()
-    ]
+def _standings(groups: list[Group], whole: list[Group]) -> tuple[dict[str, Score | None], dict[str, float | None]]:
+    """A column's errors and gaps. Only a method that saw the `whole` of its images can be its best.
 
-
-def _images(group: Group) -> int:
-    return len({key[1:] for key in group.scored if key[0] == group.cells[0].seed})
-
-
-def _with_all_images(groups: list[Group]) -> list[Group]:
-    most = max(map(_images, groups))
-    return [group for group in groups if _images(group) == most]
-
-
-def _errors(groups: list[Group]) -> dict[str, Score | None]:
-    """Only a method that saw all of a column's images can be its best."""
-    whole = _with_all_images(groups)
-    marked = dict(zip([group.name for group in whole], with_best([mean_error(group) for group in whole]), strict=True))
-    return {group.name: mean_error(group) for group in groups} | marked
-
-
-def _gaps(groups: list[Group], errors: dict[str, Score | None]) -> dict[str, float | None]:
-    """A method with fewer images is compared with the best on the images that both saw."""
-    whole = {group.name: score.value for group in _with_all_images(groups) if (score := errors[group.name])}
-    if not whole:
-        return {}
-    best = next(group for group in groups if group.name == min(whole, key=whole.__getitem__))
-    fewer = {group.name: paired.against(group, best) for group in groups if group.name not in whole}
-    gaps: dict[str, float | None] = {name: error - whole[best.name] for name, error in whole.items()}
-    return gaps | {name: difference.mean for name, difference in fewer.items() if difference}
-
-
-def _fewer_images(columns: dict[str, list[Group]]) -> list[str]:
-    found = [
-        f"{group.name} in {name} ({_images(group):,} of {most:,})"
-        for name, groups in columns.items()
-        for most in [max(map(_images, groups))]
-        for group in groups
-        if _images(group) < most
-    ]
-    return [f"These saw fewer images, so their gaps are on those images alone: {'; '.join(found)}."] if found else []
+    One with fewer images is compared with the best on the images that both saw.
+    """
+    errors = {group.name: mean_error(group) for group in groups}
+    errors |= zip([group.name for group in whole], with_best([errors[group.name] for group in whole]), strict=True)
+    if not (rivals := {group: score.value for group in whole if (score := errors[group.name])}):
+        return errors, {}
+    best = min(rivals, key=rivals.__getitem__)
+    gaps: dict[str, float | None] = {group.name: error - rivals[best] for group, error in rivals.items()}
+    fewer = {group.name: paired.against(group, best) for group in groups if group not in rivals}
+    return errors, gaps | {name: difference.mean for name, difference in fewer.items() if difference}
 
 
 def _figure(gaps: Table, points: dict[str, tuple[float, float]]) -> Figure:

@@ -1,6 +1,7 @@
 """The ways in which runs are not like for like."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -30,19 +31,28 @@ def mismatches(groups: list[Group]) -> list[str]:
     """A sentence for each."""
     notes = []
     for what, read in FACTS.items():
-        notes += _listed(what, {group.name: _among(group.runs, read) for group in groups})
+        values = {group.name: {str(one) for one in map(read, group.runs) if one is not None} for group in groups}
+        notes += _listed(what, {name: ", ".join(sorted(own)) or None for name, own in values.items()})
     batched = [group for group in groups if group.unit == "batch"]
     notes += _listed("batch size", {group.name: group.runs[0].results.batch_size for group in batched})
     notes += _listed("the number of images", {group.name: len(group.rows) for group in groups})
     hashes = {group.name: group.data_hashes() for group in groups}
     notes += _listed("shifts", {name: ", ".join(f"{n} {s}" for n, s in sorted(own)) for name, own in hashes.items()})
     for shift in sorted({shift for own in hashes.values() for shift in own}):
-        for what, key in (("data", "sha256"), ("labels", "labels_sha256")):
-            found = {g.name: _short(getattr(c.entries[0], key)) for g in groups for c in g.cells if c.shift == shift}
-            if differing := _listed(f"the {what} of {shift[0]} {shift[1]}", found):
-                notes += differing
-                break
-    return notes + _source_mismatches(groups) + _code_mismatches(groups)
+        entries = {g.name: cell.entries[0] for g in groups for cell in g.cells if cell.shift == shift}
+        data = {name: _short(entry.sha256) for name, entry in entries.items()}
+        labels = {name: _short(entry.labels_sha256) for name, entry in entries.items()}
+        where = f"{shift[0]} {shift[1]}"
+        notes += _listed(f"the data of {where}", data) or _listed(f"the labels of {where}", labels)
+    pools = defaultdict[int, dict](dict)  # The seed chooses the source images, so they are compared seed by seed.
+    for name, results in ((group.name, run.results) for group in groups for run in group.runs):
+        if results.source:
+            pools[results.seed][name] = f"{results.source.count} images, {_short(results.source.sha256)}"
+    notes += [note for seed in sorted(pools) for note in _listed("source images", pools[seed])][:1]
+    code = {group.name: group.runs[0].results.contents.code or {} for group in groups}
+    for path in sorted({path for digests in code.values() for path in digests}):
+        notes += _listed(f"the code of {path}", {name: _short(own.get(path)) for name, own in code.items()})
+    return notes
 
 
 def repeated_seeds(groups: list[Group]) -> list[str]:
@@ -54,33 +64,6 @@ def repeated_seeds(groups: list[Group]) -> list[str]:
     if any(group.unit in ("batch", "stream") for group in repeated):
         sentence += " A benchmark's `shuffle: true` lets each seed reorder the stream."
     return [sentence]
-
-
-def _source_mismatches(groups: list[Group]) -> list[str]:
-    """The seed chooses the source images, so they are compared seed by seed."""
-    for seed in sorted({run.results.seed for group in groups for run in group.runs}):
-        pools = {
-            group.name: f"{source.count} images, {_short(source.sha256)}"
-            for group in groups
-            for run in group.runs
-            if run.results.seed == seed and (source := run.results.source)
-        }
-        if notes := _listed("source images", pools):
-            return notes
-    return []
-
-
-def _code_mismatches(groups: list[Group]) -> list[str]:
-    code = {group.name: group.runs[0].results.contents.code or {} for group in groups}
-    return [
-        note
-        for path in sorted({path for digests in code.values() for path in digests})
-        for note in _listed(f"the code of {path}", {name: _short(own.get(path)) for name, own in code.items()})
-    ]
-
-
-def _among(runs: list[Run], read: Callable[[Run], Any]) -> str | None:
-    return ", ".join(sorted({str(value) for value in map(read, runs) if value is not None})) or None
 
 
 def _listed(what: str, values: dict[str, Any]) -> list[str]:

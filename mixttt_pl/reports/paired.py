@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy import stats
@@ -19,6 +19,8 @@ MEAN = -1
 
 RESAMPLES = 4000
 FEWEST_IMAGES = 10
+Pairs = tuple[tuple[int, int], ...]
+"""For each image, its row in a group and its row in that group's base."""
 
 
 class Resampled:
@@ -26,20 +28,19 @@ class Resampled:
     are and with their pictures drawn again with replacement.
 
     Corruptions are copies of the same pictures, and share a draw. Each domain has a draw of its own.
-
-    Args:
-        base_model: As in `Task.class_scores`, for `base_rows`.
-        seeds: Each row's.
     """
 
-    def __init__(self, task: Task, rows: np.ndarray, base_rows: np.ndarray, base_model: str, seeds: np.ndarray) -> None:
-        self.task, self.rows, self.base_rows, self.base_model = task, rows, base_rows, base_model
+    def __init__(self, group: Group, base: Group | None, by_seed: list[Pairs]) -> None:
+        own, theirs, seeds = np.array([(*pair, seed) for seed, pairs in enumerate(by_seed) for pair in pairs]).T
+        self.task, self.base_model = group.task, "" if base else "source_"
+        self.rows = rows = group.rows[own]
+        self.base_rows = (base or group).rows[theirs]
         columns = rows["shift"], rows["severity"], seeds, rows["visit"]
         keys = list(zip(*(column.tolist() for column in columns), strict=True))
         self._parts = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         self.shifts: list[ShiftKey] = list(dict.fromkeys(key[:2] for key in self._parts))
         self.averaged = [shift for shift in self.shifts if shift[0] != CLEAN] or self.shifts
-        self.seeds = sorted(set(seeds.tolist()))
+        self.seeds = range(len(by_seed))
         self._part_of = np.array([self._parts[key] for key in keys])
         domains = np.where(np.isin(rows["shift"], (*ALL, CLEAN)), "", rows["shift"])
         pairs = np.stack([np.unique(domains, return_inverse=True)[1], rows["index"]], 1)
@@ -155,32 +156,21 @@ def difference(
     return Difference(len(change), len(set(image)), mean, low, high, fixed, broken, max(len(by_seed), 1))
 
 
-def error(group: Group) -> Difference | None:
-    """The group's own error, as its difference from a model that is always right."""
-    return _between(group, group, "label")
-
-
-def against_source(group: Group, balanced: bool = False) -> Difference | None:
-    """`balanced`: in balanced error, where each of a shift's classes counts the same."""
-    if not group.task.one_label:
-        return resampled_difference(resampled(group, None))
-    return _between(group, group, "source_prediction", balanced)
-
-
-def against(group: Group, base: Group, balanced: bool = False) -> Difference | None:
+def against(group: Group, base: Group | None, balanced: bool = False) -> Difference | None:
+    """Without a base, against no adaptation. `balanced`: each of a shift's classes counts the same."""
     if not group.task.one_label:
         return resampled_difference(resampled(group, base))
-    return _between(group, base, "prediction", balanced)
+    return against_column(group, base or group, "prediction" if base else "source_prediction", balanced)
+
+
+against_source = partial(against, base=None)
 
 
 @lru_cache(maxsize=32)
 def resampled(group: Group, base: Group | None) -> Resampled | None:
     """A group's tallies against another's, or against its unadapted model's. None if they share no labelled image."""
-    seeds = _pairs_by_seed(group, base or group, with_clean=True)
-    if not seeds:
-        return None
-    rows, base_rows, seed = np.array([(*pair, number) for number, pairs in enumerate(seeds) for pair in pairs]).T
-    return Resampled(group.task, group.rows[rows], (base or group).rows[base_rows], "" if base else "source_", seed)
+    seeds = pairs_by_seed(group, base or group, with_clean=True)
+    return Resampled(group, base, seeds) if seeds else None
 
 
 def resampled_difference(
@@ -211,13 +201,7 @@ def pictures_of(rows: np.ndarray) -> np.ndarray:
     return rows["index"] * (len(shifts) + 1) + np.where(np.isin(rows["shift"], (*ALL, CLEAN)), 0, shift + 1)
 
 
-def shared_rows(group: Group, base: Group) -> tuple[list[int], list[int]]:
-    """Each one's rows for the pairs, each pair once."""
-    pairs = dict.fromkeys(pair for pairs in _pairs_by_seed(group, base) for pair in pairs)
-    return [row for row, _ in pairs], [row for _, row in pairs]
-
-
-def _pairs_by_seed(group: Group, base: Group, with_clean: bool = False) -> list[tuple[tuple[int, int], ...]]:
+def pairs_by_seed(group: Group, base: Group, with_clean: bool = False) -> list[Pairs]:
     """The rows of the images that both saw under one seed, with the same pixels and label. Repeats are left out."""
     same = {shift for shift, _ in group.data_hashes().items() & base.data_hashes().items()}
     labels, base_labels = group.rows["label"].tolist(), base.rows["label"].tolist()
@@ -229,7 +213,7 @@ def _pairs_by_seed(group: Group, base: Group, with_clean: bool = False) -> list[
     return list(dict.fromkeys(tuple(sorted(of_seed)) for of_seed in pairs.values()))
 
 
-def _between(group: Group, base: Group, base_column: str, balanced: bool = False) -> Difference | None:
+def against_column(group: Group, base: Group, base_column: str, balanced: bool = False) -> Difference | None:
     """The group's predictions against one of the base's columns. Each shift counts the same."""
 
     def compared(pairs: Iterable[tuple[int, int]]) -> tuple[np.ndarray, ...]:
@@ -238,7 +222,7 @@ def _between(group: Group, base: Group, base_column: str, balanced: bool = False
         wrong, base_wrong = own["prediction"] != own["label"], other[base_column] != other["label"]
         return wrong, base_wrong, pictures_of(own), _weights(own, balanced)
 
-    seeds = _pairs_by_seed(group, base)
+    seeds = pairs_by_seed(group, base)
     if not seeds:
         return None
     by_seed = [

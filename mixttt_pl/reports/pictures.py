@@ -1,7 +1,9 @@
 """The pictures on which a segmenter gained and lost most, with their true masks and both models'."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -23,26 +25,15 @@ from mixttt_pl.tasks.segmentation import palette
 EACH_WAY, MOST_IN_LEGEND, IGNORED_COLOUR = 3, 24, (224, 224, 192)
 
 
-@dataclass(frozen=True)
-class Example:
-    """A row of a run's predictions.csv, and the number of its shift."""
+class Example(NamedTuple):
+    """A row of a run's predictions.csv, with the number and the name of its shift, and its mIoU under both models."""
 
     run: Run
-    number: int
     row: dict[str, str]
-
-    @property
-    def scores(self) -> tuple[float, float]:
-        return float(self.row["source_miou"]), float(self.row["miou"])
-
-    @property
-    def gain(self) -> float:
-        return self.scores[1] - self.scores[0]
-
-    @property
-    def shift(self) -> str:
-        entry = self.run.results.shifts[self.number]
-        return shift_name(entry.name, entry.severity, entry.visit)
+    number: int
+    shift: str
+    before: float
+    after: float
 
 
 def add_pictures(report: Report) -> None:
@@ -52,7 +43,7 @@ def add_pictures(report: Report) -> None:
     rows, figures = list[list[Cell]](), {}
     for group in report.groups:
         if examples := _extremes(group):
-            rows += [[group.name, e.shift, e.row["path"], *e.scores, e.gain] for e in examples]
+            rows += [[group.name, e.shift, e.row["path"], e.before, e.after, e.after - e.before] for e in examples]
             figures[f"The largest gains and losses of {group.name}"] = _figure(examples, group)
     header = ["method", "shift", "picture", "unadapted", "mIoU", "change"]
     note = "By each picture's own mIoU, in percent. A picture is shown as the model got it."
@@ -64,11 +55,14 @@ def add_pictures(report: Report) -> None:
 def _extremes(group: Group) -> list[Example]:
     examples = []
     for run in group.runs:
-        numbers = np.repeat(range(len(run.results.shifts)), [shift.count for shift in run.results.shifts])
-        rows = zip(numbers.tolist(), read_predictions(run.folder), strict=True)
-        examples += [Example(run, number, row) for number, row in rows if row["miou"]]
-    examples.sort(key=lambda example: -example.gain)
-    return [e for e in examples[:EACH_WAY] if e.gain > 0] + [e for e in examples[-EACH_WAY:] if e.gain < 0]
+        rows = read_predictions(run.folder)
+        for number, entry in enumerate(run.results.shifts):
+            name = shift_name(entry.name, entry.severity, entry.visit)
+            scored = [row for row in islice(rows, entry.count) if row["miou"]]
+            examples += [Example(run, r, number, name, float(r["source_miou"]), float(r["miou"])) for r in scored]
+    examples.sort(key=lambda example: example.before - example.after)
+    gains, losses = examples[:EACH_WAY], examples[-EACH_WAY:]
+    return [e for e in gains if e.after > e.before] + [e for e in losses if e.after < e.before]
 
 
 def _shifts(run: Run) -> list[Shift]:
@@ -94,7 +88,7 @@ def _figure(examples: list[Example], group: Group) -> Figure:
     for example in examples:
         shift, index = shifts[example.run.folder][example.number], int(example.row["index"])
         assert shift.truth is not None
-        masks = [_read_mask(example.run.folder / example.row[column]) for column in ("unadapted_mask", "mask")]
+        masks = [np.asarray(Image.open(example.run.folder / example.row[name])) for name in ("unadapted_mask", "mask")]
         panels.append([shift.images.read(index), shift.truth.read(index), *masks])
     colours = np.vstack([palette(len(group.classes)), IGNORED_COLOUR]).astype(np.uint8)
     height = min(4.0, 2.7 * panels[0][1].shape[0] / panels[0][1].shape[1]) + 0.35
@@ -102,9 +96,9 @@ def _figure(examples: list[Example], group: Group) -> Figure:
     figure.suptitle(printable(group.name), parse_math=False)
     grid = figure.subplots(len(examples), 4, squeeze=False)
     for row, example, (picture, *masks) in zip(grid, examples, panels, strict=True):
-        before, after = example.scores
+        before, after = example.before, example.after
         name = printable(f"{example.shift}: {Path(example.row['path']).name}")[-38:]
-        titles = name, "truth", f"before: {before:.1f}", f"after: {after:.1f} ({example.gain:+.1f})"
+        titles = name, "truth", f"before: {before:.1f}", f"after: {after:.1f} ({after - before:+.1f})"
         images = np.broadcast_to(picture, (*picture.shape[:2], 3)), *(colours[mask] for mask in masks)
         for axes, title, image in zip(row, titles, images, strict=True):
             axes.imshow(image, extent=(0, masks[0].shape[1], masks[0].shape[0], 0), interpolation="nearest")
@@ -119,8 +113,3 @@ def _figure(examples: list[Example], group: Group) -> Figure:
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
-
-
-def _read_mask(path: Path) -> np.ndarray:
-    with Image.open(path) as image:
-        return np.asarray(image)

@@ -45,11 +45,11 @@ def _print_by_class(group: Group, scores: Table) -> None:
 
     task = group.task
     if fallen := classes.falls(group):
-        print(printable(f"{classes.clearly_fell(task)} {classes.named(fallen)}."), end="\n\n")
+        print(printable(f"{classes.named_falls(task, fallen, most=3)}."), end="\n\n")
     scores.print()
     if task.one_label:
         _run_table(group.runs[0].results, "Balanced error", BALANCED).print()
-    table = classes.class_table([group], {group.name: fallen})
+    table = classes.class_table([group], {group: fallen})
     replace(table, header=table.header[1:], rows=[row[1:] for row in table.rows], limit=PRINTED_CLASSES).print()
     for sentence in [] if task.one_label else classes.left_out([group]):
         say(sentence)

@@ -11,17 +11,16 @@ from matplotlib.figure import Figure
 
 from mixttt_pl.common.text import markdown_text
 from mixttt_pl.evaluation.confusion import confusion_figure
-from mixttt_pl.evaluation.diagnostics import Diagnostics, curve_figure, embedding_figure
-from mixttt_pl.reports import classes, comparison, drift, figures
-from mixttt_pl.reports.classes import Fall, clearly_fell, named
-from mixttt_pl.reports.comparison import Compared, changes, mean_error
+from mixttt_pl.evaluation.diagnostics import curve_figure, embedding_figure
+from mixttt_pl.reports import classes, comparison, drift
+from mixttt_pl.reports.classes import Fall
+from mixttt_pl.reports.comparison import Compared, mean_error
+from mixttt_pl.reports.figures import cost_figure, differences_figure
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.mismatches import mismatches, repeated_seeds
 from mixttt_pl.reports.paired import FEWEST_IMAGES, Difference
 from mixttt_pl.reports.tables import Table
-from mixttt_pl.storage.claims import DIAGNOSTICS
 from mixttt_pl.storage.report_files import PAGE, write_files
-from mixttt_pl.tasks.task import Task
 
 
 @dataclass
@@ -64,65 +63,42 @@ def compare(groups: list[Group], against: list[str]) -> Report:
         each = "; ".join(f"{name} is {task}" for task, name in tasks.items())
         raise ValueError(f"A report compares runs of one task, and these differ: {each}. Report on each apart.")
     task, bases = groups[0].task, [group for group in groups if group.name in against]
-    compared, score = comparison.compared_pairs(groups, bases), task.score_titles[task.main_score]
-    report = Report({}, notes=mismatches(groups), remarks=repeated_seeds(groups), groups=groups)
-    report.tables["differences"] = differences = comparison.differences_table(compared, task)
-    fallen = {group.name: classes.falls(group) for group in groups}
+    compared = comparison.compared_pairs(groups, bases)
+    fallen = {group: classes.falls(group) for group in groups}
+    tables = {"differences": comparison.differences_table(compared, task)}
+    drawn, remarks = {}, repeated_seeds(groups)
     if task.one_label:
-        _add_classification(report, bases, fallen)
+        balanced = comparison.compared_pairs(groups, bases, balanced=True)
+        tables["balanced_differences"] = comparison.differences_table(balanced, task, balanced=True)
+        tables["errors"] = comparison.errors_table(groups)
+        tables["balanced"] = classes.balanced_table(groups)
+        tables["recall"] = classes.class_table(groups, fallen)
+        tables["seeds"] = comparison.seeds_table(groups)
+        drawn["recall"] = {
+            f"The confusion matrix of {group.name}": confusion_figure(rows, group.classes, group.name)
+            for group in groups
+            if len(rows := group.labelled_rows())
+        }
     else:
-        _add_tallied(report, fallen)
-    report.tables |= {"health": comparison.health_table(groups), "cost": comparison.cost_table(groups)}
-    _add_drift(report)
-    report.tables = {name: table for name, table in report.tables.items() if table.rows}
-    report.answer = answer(groups, compared, fallen)
-    if len(differences.rows) > 1:
-        figure = figures.differences_figure(differences, score)
-        report.figures["differences"] = {"The differences with their intervals": figure}
-    if len(figures.costed_rows(report.tables["cost"], score)) > 1:
-        report.figures["cost"] = {f"The {score} against cost": figures.cost_figure(report.tables["cost"], score)}
-    return report
-
-
-def _add_classification(report: Report, bases: list[Group], fallen: dict[str, list[Fall]]) -> None:
-    groups = report.groups
-    balanced = comparison.compared_pairs(groups, bases, True)
-    report.tables |= {
-        "balanced_differences": comparison.differences_table(balanced, groups[0].task, balanced=True),
-        "errors": comparison.errors_table(groups),
-        "balanced": classes.balanced_table(groups),
-        "recall": classes.class_table(groups, fallen),
-        "seeds": comparison.seeds_table(groups),
-    }
-    report.figures["recall"] = {
-        f"The confusion matrix of {group.name}": confusion_figure(rows, group.classes, group.name)
-        for group in groups
-        if len(rows := classes.labelled_rows(group))
-    }
-
-
-def _add_tallied(report: Report, fallen: dict[str, list[Fall]]) -> None:
-    groups = report.groups
-    adapting = [g for g in groups if comparison.changes(g)[0]]
-    report.tables["shifts"] = classes.shifts_table(adapting or groups)
-    report.tables |= {score: comparison.errors_table(groups, score) for score in groups[0].task.score_titles}
-    report.tables["classes"] = classes.class_table(adapting or groups, fallen)
-    report.remarks += classes.left_out(groups)
-
-
-def _add_drift(report: Report) -> None:
-    diagnosed = {
-        group.name: Diagnostics.read(folders)
-        for group in report.groups
-        if (folders := [run.folder for run in group.runs if (run.folder / DIAGNOSTICS).exists()])
-    }
-    if diagnosed:
-        report.tables["drift"] = drift.drift_table(diagnosed)
-        report.tables["drift_differences"] = drift.mixing_table(report.groups, diagnosed)
-        report.figures["drift"] = {
+        adapting = [group for group in groups if group.changes[0]] or groups
+        tables["shifts"] = classes.shifts_table(adapting)
+        tables |= {score: comparison.errors_table(groups, score) for score in task.score_titles}
+        tables["classes"] = classes.class_table(adapting, fallen)
+        remarks += classes.left_out(groups)
+    tables |= {"health": comparison.health_table(groups), "cost": comparison.cost_table(groups)}
+    if len(compared) > 1:
+        figure = differences_figure(tables["differences"], task.main_title)
+        drawn["differences"] = {"The differences with their intervals": figure}
+    if costs := cost_figure(tables["cost"], task.main_title):
+        drawn["cost"] = {f"The {task.main_title} against cost": costs}
+    if diagnosed := drift.diagnostics_of(groups):
+        tables |= {"drift": drift.drift_table(diagnosed), "drift_differences": drift.mixing_table(groups, diagnosed)}
+        drawn["drift"] = {
             "Error and drift by step": curve_figure(diagnosed),
             "t-SNE of the features, coloured by true class": embedding_figure(diagnosed),
         }
+    tables = {name: table for name, table in tables.items() if table.rows}
+    return Report(tables, drawn, mismatches(groups), remarks, groups, answer=_answer(groups, compared, fallen))
 
 
 def _png(figure: Figure) -> str:
@@ -133,34 +109,28 @@ def _png(figure: Figure) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def answer(groups: list[Group], compared: Compared, fallen: dict[str, list[Fall]]) -> str:
-    """Harm to a class comes first, and then the method with the largest gain. `fallen` goes by group name."""
-    errors = {group.name: error for group in groups if (error := mean_error(group))}
-    if not errors:
+def _answer(groups: list[Group], compared: Compared, fallen: dict[Group, list[Fall]]) -> str:
+    """Harm to a class comes first, and then the method with the largest gain."""
+    task = groups[0].task
+    if not (errors := {group.name: error for group in groups if (error := mean_error(group))}):
         return _without_labels(groups)
-    rivals = [(group, effect) for group, base, effect in compared if base is None]
-    if not rivals:
-        task = groups[0].task
+    if not (rivals := [(group, effect) for group, base, effect in compared if base is None]):
         found = ", ".join(f"{task.as_error(error.value):.1f}% under {name}" for name, error in errors.items())
-        return f"No prediction differs from the unadapted model's, and {_subject(task)} is {found}."
+        return f"No prediction differs from the unadapted model's, and the {task.main_title} is {found}."
     best, effect = min(rivals, key=lambda rival: rival[1].mean)
     rank = f", the best of {len(rivals)} methods against no adaptation," if len(rivals) > 1 else ""
-    return f"{_harm(best, fallen)}{best.name}{rank} {_effect(best, effect)}."
-
-
-def _harm(best: Group, fallen: dict[str, list[Fall]]) -> str:
-    """The falls of the method that the sentence recommends, or else of the first that has any."""
-    harmful = sorted((name for name, falls in fallen.items() if falls), key=lambda name: name != best.name)
-    if not harmful:
-        return ""
+    gain = f"{best.name}{rank} {_effect(best, effect)}."
+    # The falls that it names are those of the method that it recommends, or else of the first that has any.
+    if not (harmful := sorted((group for group in groups if fallen[group]), key=lambda group: group is not best)):
+        return gain
     first, *others = harmful
-    under = f" under {first}" if len(fallen) > 1 else ""
-    also = f" (and under {', '.join(others)} too)" if others else ""
-    return f"{clearly_fell(best.task)}{under} {named(fallen[first], most=2)}{also}; overall, "
+    under = f" under {first.name}" if len(groups) > 1 else ""
+    also = f" (and under {', '.join(group.name for group in others)} too)" if others else ""
+    return f"{classes.named_falls(task, fallen[first], 2, under)}{also}; overall, {gain}"
 
 
 def _effect(group: Group, effect: Difference) -> str:
-    task, subject = group.task, _subject(group.task)
+    task, subject = group.task, f"the {group.task.main_title}"
     errors = mean_error(group, "source_error"), mean_error(group)
     before, after = (task.as_error(error.value) for error in errors if error)
     if effect.verdict == "no change":
@@ -174,13 +144,8 @@ def _effect(group: Group, effect: Difference) -> str:
     return f"{verb} {scores} ({mean:+.1f} points, 95% interval {low:+.1f} to {high:+.1f})"
 
 
-def _subject(task: Task) -> str:
-    return f"the {task.score_titles[task.main_score]}"
-
-
 def _without_labels(groups: list[Group]) -> str:
-    counts = {group.name: changes(group) for group in groups}
-    shares = {name: 100 * changed / max(compared, 1) for name, (changed, compared) in counts.items()}
+    shares = {group.name: 100 * group.changes[0] / max(group.changes[1], 1) for group in groups}
     if not any(shares.values()):
         return "These images have no labels, and adapting changed none of the predictions that were compared."
     changed = ", ".join(f"{share:.1f}% under {name}" for name, share in shares.items())

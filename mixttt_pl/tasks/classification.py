@@ -64,7 +64,7 @@ class Classification(Task):
     def score(self, tallies: Tallies) -> Scores:
         labels, counts = tallies["label"], self.counts(tallies)
         overall: dict[str, Any] = dict.fromkeys(SCORES)
-        if not (by_class := recalls(labels, tallies["source_prediction"], tallies["prediction"])):
+        if not (by_class := recalls(tallies)):
             return Scores(overall)
         known = labels >= 0
         confidence, right = tallies["confidence"][known].astype(np.float64), 1 - counts.wrong[known]

@@ -1,6 +1,6 @@
-"""Counts and scores through torchmetrics, on the CPU. Scores are in percent."""
+"""Counts and scores, on the CPU. Scores are in percent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -10,24 +10,19 @@ import torch
 from torch import Tensor
 from torchmetrics.functional.classification import multiclass_confusion_matrix
 
+from mixttt_pl.tasks.task import Tallies
+
 
 @dataclass(frozen=True)
 class Recall:
-    """Of the `count` images of one class: how many each model found, and how many only one of them did."""
+    """Of the `count` images of one class: the percentage that each model found, and how many only one of them did."""
 
     label: int
     count: int
-    found_by_both: int
+    unadapted: float
+    adapted: float
     fixed: int
     broken: int
-
-    @property
-    def unadapted(self) -> float:
-        return 100 * (self.found_by_both + self.broken) / self.count
-
-    @property
-    def adapted(self) -> float:
-        return 100 * (self.found_by_both + self.fixed) / self.count
 
 
 def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -39,17 +34,15 @@ def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
     return torch.stack(counts).sum(0)[:classes, :classes].numpy()
 
 
-def recalls(labels: np.ndarray, source_prediction: np.ndarray, prediction: np.ndarray) -> list[Recall]:
+def recalls(tallies: Tallies) -> list[Recall]:
     """For each class that has labelled images."""
-    order = labels.argsort()
-    classes, starts = np.unique(labels[order], return_index=True)
-    right = np.stack([source_prediction == labels, prediction == labels])[:, order]
-    found = []
-    for label, (was_right, is_right) in zip(classes.tolist(), np.split(right, starts, 1)[1:], strict=True):
-        if label >= 0:
-            (_, fixed), (broken, both) = confusion_matrix(was_right, is_right, 2).tolist()
-            found.append(Recall(label, len(is_right), both, fixed, broken))
-    return found
+    labels = tallies["label"]
+    before, after = tallies["source_prediction"] == labels, tallies["prediction"] == labels
+    known, masks = labels >= 0, (before, after, after & ~before, before & ~after)
+    counts = np.bincount(labels[known])
+    was, now, fixed, broken = (np.bincount(labels[known & mask], minlength=len(counts)).tolist() for mask in masks)
+    present = [(k, count) for k, count in enumerate(counts.tolist()) if count]
+    return [Recall(k, count, 100 * was[k] / count, 100 * now[k] / count, fixed[k], broken[k]) for k, count in present]
 
 
 def balanced_scores(by_class: list[Recall]) -> dict[str, Any]:
@@ -74,12 +67,16 @@ def ranking_score(metric: Callable[[Tensor, Tensor], Tensor], labels: np.ndarray
 
 def mean_scores(by_class: dict[int, dict[str, Any]], means: dict[str, str]) -> dict[str, float | None]:
     """For both models, the mean over the classes that have a score. `means` gives the name of each score's mean."""
-    found = {}
-    for name, mean in means.items():
-        for model in ("source_", ""):
-            values = [own[model + name] for own in by_class.values() if own[model + name] is not None]
-            found[model + mean] = fmean(values) if values else None
-    return found
+    return {
+        model + mean: known_mean(own[model + name] for own in by_class.values())
+        for name, mean in means.items()
+        for model in ("source_", "")
+    }
+
+
+def known_mean(scores: Iterable[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return fmean(known) if known else None
 
 
 def percent(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

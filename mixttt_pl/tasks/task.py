@@ -125,6 +125,10 @@ class Task(ABC):
     def main_score(self) -> str:
         return next(iter(self.score_titles))
 
+    @property
+    def main_title(self) -> str:
+        return self.score_titles[self.main_score]
+
     def as_error(self, score: float) -> float:
         """The main score in points of which fewer are better; and such points as the main score again."""
         return 100 - score

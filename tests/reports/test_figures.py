@@ -10,7 +10,8 @@ from mixttt_pl.reports.tables import Score, Table
 
 @pytest.mark.parametrize("costs", [[2475.4, 2495.7], [1.0], [0.11, 0.3], [0.09, 9000.0], [0.97, 40.7]])
 def test_the_cost_axis_can_be_read(costs):
-    figure = cost_figure(Table("Cost", ["method", "error", "ms an image"], [["ttt", 50.0, cost] for cost in costs], ""))
+    rows = [[method, 50.0, cost, "net"] for method in ("ttt", "tent") for cost in costs]
+    figure = cost_figure(Table("Cost", ["method", "error", "ms an image", "model"], rows))
     figure.draw_without_rendering()
     axes = figure.axes[0]
     low, high = axes.get_xlim()
