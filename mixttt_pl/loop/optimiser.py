@@ -37,35 +37,6 @@ class Optimiser:
         return kind if self.kind == "auto" else self.kind, lr if isinstance(self.lr, str) else self.lr
 
 
-def take_step(
-    kind: str, lr: float, momentum: float, weights: Tensor, gradient: Tensor, state: dict[str, Tensor], active: Tensor
-) -> None:
-    """Changes `weights` and `state` in place, and reads nothing back from the device.
-
-    Args:
-        gradient: Like `weights`, a vector or episodes x weights. It must be 0 in the rows that are not active.
-        active: 1 or 0 for each row, shaped to broadcast over it.
-    """
-
-    def buffer(name: str, like: Tensor = weights) -> Tensor:
-        if name not in state:
-            state[name] = torch.zeros_like(like)
-        return state[name]
-
-    if kind == "adam":
-        steps = buffer("step", active).add_(active).clamp(min=1)
-        first, second = (-torch.expm1(steps * math.log(beta)) for beta in ADAM_BETAS)
-        mean = buffer("exp_avg").lerp_(gradient, active * (1 - ADAM_BETAS[0]))
-        square = buffer("exp_avg_sq").lerp_(gradient.square(), active * (1 - ADAM_BETAS[1]))
-        weights.addcmul_(mean / (square / second).sqrt_().add_(ADAM_EPS), active / first, value=-lr)
-        return
-    momentum = momentum or NESTEROV_MOMENTUM * (kind == "nesterov")
-    if momentum:
-        velocity = buffer("momentum_buffer").mul_(1 - active * (1 - momentum)).add_(gradient)
-        gradient = gradient.add(velocity, alpha=momentum) if kind == "nesterov" else velocity
-    weights.addcmul_(gradient, active, value=-lr)
-
-
 class AdaptedWeights:
     """The weights that adapt, with the optimiser's state: a vector, or a row for each of `count` episodes.
 
@@ -98,7 +69,10 @@ class AdaptedWeights:
         self.steps = 0
 
     def update(self, loss: Tensor, gradient: Tensor | None, wanted: Tensor) -> Tensor:
-        """Takes the step in each episode that wants one and whose step is finite. Tells for each whether it was."""
+        """Takes the step in each episode that wants one and whose step is finite. Tells for each whether it was.
+
+        It reads nothing back from the device.
+        """
         finite = loss.isfinite()
         if gradient is not None:
             kind, lr = self.settings.resolved(self.objective, self.model.classes)
@@ -107,11 +81,27 @@ class AdaptedWeights:
             if self.settings.clip is not None:
                 gradient = gradient * (self.settings.clip / (norm + 1e-6)).clamp(max=1)[..., None]
             active = (finite & wanted)[..., None]
-            gradient = gradient.nan_to_num(0, 0, 0).mul_(active)
-            take_step(
-                kind, lr, self.settings.momentum, self.weights, gradient, self.optimizer, active.to(gradient.dtype)
-            )
+            self._step(kind, lr, gradient.nan_to_num(0, 0, 0).mul_(active), active.to(gradient.dtype))
         return finite | ~wanted
+
+    def _step(self, kind: str, lr: float, gradient: Tensor, active: Tensor) -> None:
+        """`active` is 1 or 0 for each row, shaped to broadcast over it. The other rows' gradient must be 0."""
+
+        def buffer(name: str, like: Tensor = self.weights) -> Tensor:
+            if name not in self.optimizer:
+                self.optimizer[name] = torch.zeros_like(like)
+            return self.optimizer[name]
+
+        if kind == "adam":
+            steps = buffer("step", active).add_(active).clamp(min=1)
+            first, second = (-torch.expm1(steps * math.log(beta)) for beta in ADAM_BETAS)
+            mean = buffer("exp_avg").lerp_(gradient, active * (1 - ADAM_BETAS[0]))
+            square = buffer("exp_avg_sq").lerp_(gradient.square(), active * (1 - ADAM_BETAS[1]))
+            gradient, active = mean / (square / second).sqrt_().add_(ADAM_EPS), active / first
+        elif momentum := self.settings.momentum or NESTEROV_MOMENTUM * (kind == "nesterov"):
+            velocity = buffer("momentum_buffer").mul_(1 - active * (1 - momentum)).add_(gradient)
+            gradient = gradient.add(velocity, alpha=momentum) if kind == "nesterov" else velocity
+        self.weights.addcmul_(gradient, active, value=-lr)
 
     def drift(self) -> Tensor:
         """Each episode's distance from the source weights."""
@@ -140,11 +130,6 @@ class AdaptedWeights:
 
     def tensors(self) -> list[Tensor]:
         return [self.weights, *self.buffers.values(), *self.optimizer.values()]
-
-    def undo_statistics(self, before: dict[str, Tensor], finite: Tensor) -> None:
-        """Puts BatchNorm's statistics back unless the step was finite."""
-        for name, value in self.buffers.items():
-            value.copy_(torch.where(finite, value, before[name]))
 
 
 def adapted_names(model: nn.Module, objective: Objective | None, settings: Optimiser) -> list[str]:

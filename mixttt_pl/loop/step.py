@@ -111,7 +111,7 @@ class Step:
 
     def learn(self, logits_wanted: bool = False, first: int = 0) -> Tensor | None:
         """Takes the method's updates, numbered from `first`. If wanted, gives the logits from before the last."""
-        if self._objective is None or not self.parts.optimiser.steps:
+        if self._objective is None or not (steps := self.parts.optimiser.steps):
             return None
         batches: Iterable[Tensor] = [self.filtered]
         for stage in self._stages:
@@ -120,10 +120,10 @@ class Step:
         diagnosed = self._state.diagnose and self.parts.schedule.unit == "image"
         for batch in batches:
             self._objective.observe(batch)
-            for number in range(first, first + self.parts.optimiser.steps):
+            for number in range(first, first + steps):
                 path += [self._diagnosis()] if diagnosed else []
-                logits = self._update(batch, number, logits_wanted and number == first + self.parts.optimiser.steps - 1)
-            first += self.parts.optimiser.steps
+                logits = self._update(batch, number, logits_wanted and number == first + steps - 1)
+            first += steps
         if diagnosed:
             columns = zip(*path, self._diagnosis(), strict=True)
             self.trace.paths.append(tuple(torch.stack(column, 1) for column in columns))  # type: ignore[arg-type]
@@ -168,10 +168,6 @@ class Step:
             return False
         return not (self._adapted.buffers and any(getattr(n.layer, "momentum", 0) is None for n in self.model.norms))
 
-    def _unbatched(self, values: Tensor) -> Tensor:
-        """Under `vmap`, the episodes have an axis of their own."""
-        return values if self._adapted.count == 1 else values.flatten(0, 1)
-
     def _descend(self, views: Views, logits_wanted: bool, shared: bool) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
         """One update, in place and without a read from the device. If logits are wanted, the last view is the batch."""
         objective, adapted = self._objective, self._adapted
@@ -187,7 +183,7 @@ class Step:
             (loss, wish, *logits), gradient = self.model.differentiate(outcome, *views, overrides=given)
             wishes.append(wish)
             if shared and weights is current and views[0] is loss_views[0]:
-                seen.extend(logits)
+                seen.extend(one if adapted.count == 1 else one.flatten(0, 1) for one in logits)  # vmap adds an axis.
             return loss, gradient
 
         statistics_before = {name: value.clone() for name, value in adapted.buffers.items()}
@@ -195,12 +191,13 @@ class Step:
             loss, gradient = objective.gradient(differentiate, current, loss_views)
         logits = None
         if logits_wanted:
-            logits = self._unbatched(seen[0]) if seen else self.logits(views[-1])
+            logits = seen[0] if seen else self.logits(views[-1])
         for stage in self._stages if gradient is not None else ():
             gradient = stage.filter_gradient(self, gradient)  # type: ignore[arg-type]
         wanted = wishes[-1] if wishes else torch.ones_like(loss, dtype=torch.bool)
         finite = adapted.update(loss, gradient, wanted)
-        adapted.undo_statistics(statistics_before, finite)
+        for name, value in adapted.buffers.items():  # A step that was not finite leaves BatchNorm's statistics too.
+            value.copy_(torch.where(finite, value, statistics_before[name]))
         return loss.detach(), adapted.drift(), finite.view(-1), logits
 
     def predict(self) -> Tensor:

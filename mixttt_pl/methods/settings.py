@@ -77,14 +77,13 @@ def changed(method: Method, settings: dict[str, Any]) -> Method:
     Those of its objective and its mixup go by their own names too, and a stage's as `filter.strength`.
     """
     rest = dict(settings)
-    own = {name: rest.pop(name) for name in _names(method) if name in rest}
+    own = _taken(rest, method)
     for name in ("objective", "mixup"):
         part = own.get(name, getattr(method, name))
         if theirs := _taken(rest, part):
             own[name] = replace(part, **theirs)
-    stages = own.get("stages", method.stages)
     if any("." in name for name in rest):
-        own["stages"] = [_changed_stage(stage, rest) for stage in stages]
+        own["stages"] = [_changed_stage(stage, rest) for stage in own.get("stages", method.stages)]
     if rest:
         raise TypeError(f"Unknown setting {', '.join(rest)}. This method has {', '.join(_settings(method))}.")
     return replace(method, **own)
@@ -97,10 +96,10 @@ def setting(method: Method, name: str) -> Any:
 
 def _settings(method: Method) -> dict[str, Any]:
     found = {name: getattr(method, name) for name in _names(method)}
-    named = [
-        (f"{name}.", part) for stage in method.stages for name, part in [(stage.name, stage), *_groups(stage).items()]
-    ]
-    for prefix, part in [("", method.objective), ("", method.mixup), *named]:
+    parts: list[tuple[str, Any]] = [("", method.objective), ("", method.mixup)]
+    for stage in method.stages:
+        parts += [(f"{stage.name}.", stage), *((f"{name}.", getattr(stage, name)) for name in _names(stage))]
+    for prefix, part in parts:
         for name in _names(part):
             found.setdefault(prefix + name, getattr(part, name))
     return found
@@ -108,15 +107,10 @@ def _settings(method: Method) -> dict[str, Any]:
 
 def _changed_stage(stage: Any, settings: dict[str, Any]) -> Any:
     new = _taken(settings, stage, f"{stage.name}.")
-    for name, group in _groups(stage).items():
-        if theirs := _taken(settings, group, f"{name}."):
+    for name in _names(stage):  # A field that is itself a dataclass of settings goes by its own name.
+        if theirs := _taken(settings, group := getattr(stage, name), f"{name}."):
             new[name] = replace(group, **theirs)
     return replace(stage, **new) if new else stage
-
-
-def _groups(stage: Any) -> dict[str, Any]:
-    """A stage's fields that are dataclasses of settings. Each goes by its own name."""
-    return {name: getattr(stage, name) for name in _names(stage) if is_dataclass(getattr(stage, name))}
 
 
 def _taken(settings: dict[str, Any], part: Any, prefix: str = "") -> dict[str, Any]:
