@@ -25,7 +25,10 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
         if not overwrite:
-            _reserve(path)
+            try:
+                path.touch(exist_ok=False)
+            except FileExistsError:
+                raise ValueError(f"{path} exists already. Choose another --out.") from None
         scratch.replace(path)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -33,13 +36,6 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
-
-
-def _reserve(path: Path) -> None:
-    try:
-        path.touch(exist_ok=False)
-    except FileExistsError:
-        raise ValueError(f"{path} exists already. Choose another --out.") from None
 
 
 def write_text(path: Path, text: str) -> None:

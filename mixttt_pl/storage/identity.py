@@ -8,11 +8,27 @@ import sys
 import sysconfig
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+# The data options that say where things are and how they are fetched, which changes no result.
+LOCATIONS = {"dataset", "root", "download", "images", "source", "labels", "masks", "colours", "summary", "num_workers"}
+# These enter under names of their own, or through the images that they select.
+RECORDED_APART = {"shifts", "severity", "limit", "stream", "batch_size", "holdout", "legacy_order"}
+
+
+def further_options(data: Any) -> dict[str, Any]:
+    """The other data options, unless they are at their defaults: so a new option changes no stored identity."""
+    further = [field for field in fields(data) if field.name not in LOCATIONS | RECORDED_APART]
+    return {field.name: value for field in further if (value := getattr(data, field.name)) != field.default}
+
+
+def file_order(data: Any) -> dict[str, str]:
+    """A run's entry for the order of a folder's pictures. Format version 1 had another order, and no entry."""
+    return {} if data.legacy_order else {"file_order": "natural"}
 
 
 def digest(plain: Any) -> str:

@@ -76,7 +76,8 @@ def results_with_every_key(results: Content, folder: Path) -> Content:
     rows, names = _predictions(folder), dict[str, str]()
     for row in rows:
         names |= {row["label"]: row["label_name"], row["prediction"]: row["prediction_name"]}
-    count = 1 + max((int(number or 0) for row in rows for number in _numbers(row)), default=-1)
+    numbers = (row[column] for row in rows for column in ("label", "source_prediction", "prediction"))
+    count = 1 + max((int(number or 0) for number in numbers), default=-1)
     later, left, shifts = dict.fromkeys(LATER_SCORES), iter(rows), []
     for shift in results["shifts"]:
         changed = sum(row["prediction"] != row["source_prediction"] for row in islice(left, shift["count"]))
@@ -127,7 +128,3 @@ def _predictions(folder: Path) -> list[dict[str, str]]:
         return []
     with (folder / "predictions.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
-
-
-def _numbers(row: dict[str, str]) -> list[str]:
-    return [row["label"], row["source_prediction"], row["prediction"]]

@@ -91,14 +91,9 @@ def _is_safetensors(start: bytes) -> bool:
 def _cause(path: Path, error: Exception) -> str:
     if "TorchScript" in str(error):
         return f"it is a TorchScript model, which is code. {CURE}"
-    if unsafe := _unsafe_types(path) or re.findall(r"GLOBAL (\S+)", str(error))[:1]:
+    unsafe = []
+    with suppress(ValueError, RuntimeError, pickle.UnpicklingError), safe_globals(HARMLESS):
+        unsafe = get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+    if unsafe := unsafe or re.findall(r"GLOBAL (\S+)", str(error))[:1]:
         return f"it holds {', '.join(sorted(unsafe)[:5])}, which could run code. {CURE}"
     return "it is damaged, or no checkpoint"
-
-
-def _unsafe_types(path: Path) -> list[str]:
-    try:
-        with safe_globals(HARMLESS):
-            return get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-    except (ValueError, RuntimeError, pickle.UnpicklingError):
-        return []
