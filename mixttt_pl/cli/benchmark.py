@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mixttt_pl.cli.lightning import Parser, lightning_for_people, resolve_configs
+from mixttt_pl.cli.lightning import Parser, filled, lightning_for_people, resolve_configs
 from mixttt_pl.cli.report import show
 from mixttt_pl.common.text import say
 from mixttt_pl.evaluation.benchmark import Benchmark, Cell, benchmark, column_folder
@@ -12,22 +12,21 @@ from mixttt_pl.reports.report import Report, compare
 from mixttt_pl.storage.report_files import PAGE
 
 
+@lightning_for_people()
 def main(args: list[str]) -> None:
-    args, _ = resolve_configs(args, "benchmarks")
+    flags, _ = resolve_configs(args, "benchmarks")
     parser = Parser(prog="mixttt benchmark", description="Runs methods x shifts x severities x seeds.")
     parser.add_argument("-c", "--config", action="config", help="A preset or a YAML file.")
     parser.add_argument("--out", type=str, required=True, help="The same command does only the missing cells here.")
     parser.add_class_arguments(Benchmark, skip={"download"})
     parser.add_argument("--download", action="store_true", help="Download a built-in data set that is missing.")
-    options = parser.instantiate(parser.parse_args(args[1:]))
-    table = Benchmark(**{name: options[name] for name in Benchmark.__dataclass_fields__})
-    out = Path(options.out).expanduser()
+    options = parser.read(flags)
+    table, out = filled(Benchmark, options), Path(options.out).expanduser()
 
     def print_start(number: int, count: int, cell: Cell) -> None:
         say(f"[{number}/{count}] {cell.folder.relative_to(out)}")
 
-    with lightning_for_people():
-        cells = benchmark(table, out, print_start)
+    cells = benchmark(table, out, print_start)
     names = dict.fromkeys(cell.column for cell in cells)
     columns = {name: read_groups([cell.folder for cell in cells if cell.column == name]) for name in names}
     if not table.columns:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import torch
 
-from mixttt_pl.cli.evaluate import Evaluate
-from mixttt_pl.cli.fit import Fit
+from mixttt_pl.cli import evaluate, fit
 from mixttt_pl.cli.lightning import command_line
 from mixttt_pl.cli.report import show
 from mixttt_pl.data.builtin import shapes
@@ -48,15 +47,12 @@ def main(args: list[str]) -> None:
     for preset, families in PLAN.items():
         print(f"Training {preset}", flush=True)
         with redirect_stdout(StringIO()):
-            Fit(["fit", f"--config={preset}", f"--out={out / preset}", "--trainer.logger=false", *QUIET], "fit")
+            fit.main(["fit", f"--config={preset}", f"--out={out / preset}", "--trainer.logger=false", *QUIET])
         data = [f"--ckpt_path={out / preset / 'model.ckpt'}", f"--data.shifts={SHIFTS}"]
         data += [f"--data.limit={options.limit}"]
         for methods, changes in families.items():
             for method in methods:
-                print(f"  adapting with {method}", flush=True)
-                runs.append(out / method)
-                flags = [f"--config={method}", f"--out={runs[-1]}", f"--health={str(method == 'auto').lower()}"]
-                Evaluate(["test", *flags, *data, *changes, *QUIET], quiet=True)
+                runs.append(_test(method, out, *data, *changes, f"--health={str(method == 'auto').lower()}"))
     show(compare(read_groups(runs), []), out, printed=("errors", "differences", "health"))
     _segment(out / "segmentation")
     cifar = ["--ckpt_path", "cifar10_rotation", "--data.shifts", "gaussian_noise", "--data.limit", 200]
@@ -80,10 +76,15 @@ def _segment(out: Path) -> None:
     model += [f"--model.image_size=[{shapes.HEIGHT},{shapes.WIDTH}]", f"--model.classes=[{','.join(shapes.CLASSES)}]"]
     data = [f"--data.source={out / 'source'}", f"--data.images={out / 'pictures'}", f"--data.masks={out / 'masks'}"]
     data += [f"--data.shifts={SHIFTS}", "--data.batch_size=16"]
-    for method in SEGMENTING:
-        print(f"  adapting with {method}", flush=True)
-        flags = [f"--config={method}", f"--out={out / method}", "--health=false", "--trainer.logger=false"]
-        Evaluate(["test", *flags, *model, *data, *QUIET], quiet=True)
-    report = compare(read_groups([out / method for method in SEGMENTING]), [])
+    runs = [_test(method, out, *model, *data, "--health=false", "--trainer.logger=false") for method in SEGMENTING]
+    report = compare(read_groups(runs), [])
     add_pictures(report)
     show(report, out, printed=("miou",))
+
+
+def _test(method: str, out: Path, *flags: str) -> Path:
+    """Gives the run's folder."""
+    print(f"  adapting with {method}", flush=True)
+    with redirect_stdout(StringIO()):
+        evaluate.main(["test", f"--config={method}", f"--out={out / method}", *flags, *QUIET])
+    return out / method

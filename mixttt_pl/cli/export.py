@@ -13,7 +13,7 @@ def main(args: list[str]) -> None:
     parser.add_argument("--out", type=str, required=True, help=f"The file to write: {', '.join(FORMATS)}.")
     parser.add_argument("--shift", type=str | int | None, help="Which domain or shift, where the run has several.")
     add_module_argument(parser)
-    options = parser.instantiate(parser.parse_args(args[1:]))
+    options = parser.read(args[1:])
     out = Path(options.out).expanduser()
     written = export(Path(options.run).expanduser(), out, options.module, options.shift)
     if out.suffix in WEIGHTS:

@@ -9,15 +9,15 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import yaml
-from jsonargparse import ArgumentParser, get_loader
+from jsonargparse import ArgumentParser, Namespace, get_loader
 from jsonargparse.typing import register_type
-from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from mixttt_pl.cli import COMMANDS
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.storage.configs import config_with_todays_stages
 from mixttt_pl.storage.presets import find_config, read_yaml
@@ -37,10 +37,11 @@ QUIET = [
     "Precision bf16-mixed is not supported by the model summary",
     "The `srun` command is available",
 ]
+Record = TypeVar("Record")
 
 
 def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
-    """Reads each -c and moves it before the flags, which therefore win. Also gives the configs' names."""
+    """A command's flags, with each -c read and moved before the others, which therefore win; and the configs' names."""
     parser = argparse.ArgumentParser(prog=f"mixttt {args[0]}", add_help=False, allow_abbrev=False)
     parser.add_argument("-c", "--config", action="append", default=[])
     found, rest = parser.parse_known_args(args[1:])
@@ -48,7 +49,7 @@ def resolve_configs(args: list[str], kind: str) -> tuple[list[str], list[str]]:
     contents = [config_with_todays_stages(read_yaml(path)) for path in paths]
     # Given a path, the parser would decode by the locale, and its message for a slip would not name the file.
     configs = [f"--config={yaml.safe_dump(content, sort_keys=False)}" for content in contents]
-    return [args[0], *configs, *rest], [path.stem for path in paths]
+    return [*configs, *rest], [path.stem for path in paths]
 
 
 def take_stage_settings(args: list[str], is_stage: Callable[[str], bool]) -> tuple[list[str], dict[str, Any]]:
@@ -66,6 +67,12 @@ def take_stage_settings(args: list[str], is_stage: Callable[[str], bool]) -> tup
         else:
             raise ValueError(f"--method.{found[1]} needs a value.")
     return rest, settings
+
+
+def filled(kind: type[Record], options: Namespace) -> Record:
+    """A dataclass whose fields are the options of the same names. A group that is no class becomes a dictionary."""
+    given = {name: options[name] for name in vars(kind)["__dataclass_fields__"] if name in options}
+    return kind(**{name: vars(value) if isinstance(value, Namespace) else value for name, value in given.items()})
 
 
 def command_line(*words: Any, program: str = "mixttt") -> str:
@@ -94,6 +101,9 @@ def lightning_for_people() -> Iterator[None]:
 
 
 class Parser(LightningArgumentParser):
+    def read(self, flags: list[str]) -> Namespace:
+        return self.instantiate(self.parse_args(flags))
+
     def parse_args(self, *args: Any, **kwargs: Any) -> Any:
         """Also refuses `name:` without a value where null has no meaning, which jsonargparse lets through."""
         options = super().parse_args(*args, **kwargs)
@@ -106,13 +116,9 @@ class Parser(LightningArgumentParser):
         if not self.exit_on_error:
             super().error(message, ex)
         unknown = re.findall(r"(?<!\S)--[A-Za-z][\w.-]*", message) if message.lower().startswith("unrecognized") else []
-        known = self._flags()
+        known = {flag for flag in self._option_string_actions if not flag.endswith("+")}
         hints = [_suggestion(flag, known) for flag in unknown if flag not in known]
         self.exit(2, f"mixttt: error: {' '.join(' '.join([message, *hints]).split())}\n")
-
-    def _flags(self) -> set[str]:
-        parsers = self._subcommands_action.choices.values() if self._subcommands_action else [self]
-        return {flag for parser in parsers for flag in parser._option_string_actions if not flag.endswith("+")}
 
 
 def _suggestion(flag: str, known: set[str]) -> str:
@@ -124,54 +130,34 @@ def _suggestion(flag: str, known: set[str]) -> str:
 
 
 class Command(LightningCLI):
-    """Runs one subcommand. A subclass adds its options and defines the method of that name."""
+    """Only reads the options: `config` as given, and `options` with their classes made. A subclass adds its own."""
 
     def __init__(self, args: list[str], presets: str) -> None:
-        self.name = args[0]
-        args, self.config_names = resolve_configs(args, presets)
-        with lightning_for_people():
-            super().__init__(
-                args=args,
-                parser_class=Parser,
-                parser_kwargs={"prog": "mixttt"},
-                save_config_callback=None,
-                seed_everything_default=0,
-                auto_configure_optimizers=False,
-                load_from_checkpoint_support=False,
-            )
-
-    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
-        return {self.name: LightningCLI.subcommands()[self.name] | {"weights_only", "verbose", "return_predictions"}}
+        flags, self.config_names = resolve_configs(args, presets)
+        super().__init__(
+            args=flags,
+            run=False,  # A subcommand would parse the checkpoint's hyperparameters, and import any class they name.
+            parser_class=Parser,
+            parser_kwargs={"prog": f"mixttt {args[0]}", "description": f"{COMMANDS[args[0]][1].capitalize()}."},
+            seed_everything_default=0,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_lightning_class_args(trainer_for_parsing(), "trainer")
         parser.set_defaults({"trainer.use_distributed_sampler": False, "trainer.devices": 1})
         parser.add_argument("--out", type=str | None, help="The output folder. The same command resumes in it.")
 
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        super().parse_arguments(parser, args)
-        self.options = self.config[self.name]
-        # LightningCLI would parse the checkpoint's hyperparameters as options, and import any class they name.
-        self.checkpoint, self.options.ckpt_path = self.options.ckpt_path, None
-        self.precision = full_precision_name(self.options.trainer.precision)
-
     def instantiate_classes(self) -> None:
-        self.config_init = self.parser.instantiate(self.config)
-        self.settings = self.config_init[self.name]
-        self.seed = int(self.options.seed_everything)
-        # The subcommand builds these once it has read the checkpoint. LightningCLI only looks them up.
-        self.model = self.datamodule = None
-        self.trainer: Any = Trainer
-
-    def options_for(self, request: Any) -> dict[str, Any]:
-        """The value of each field of a request's dataclass."""
-        own = {"ckpt_path": self.checkpoint, "seed_everything": self.seed, "trainer": vars(self.settings.trainer)}
-        return {name: self.settings.get(name) for name in request.__dataclass_fields__} | own
+        """All but the Trainer, which is made once the checkpoint has been read."""
+        full_precision_name(self.config.trainer.precision)
+        self.options = self.parser.instantiate(self.config)
+        self.options.seed_everything = int(self.options.seed_everything)
 
     def resolved_config(self) -> dict[str, Any]:
         """Every option, in the form that -c takes."""
-        parser = self._parser(self.name)
-        return yaml.safe_load(parser.dump(self.options, skip_unset=False)) | {"ckpt_path": self.checkpoint}
+        return yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
 
 
 class ClassPath(dict):
@@ -192,6 +178,7 @@ CLASS = ClassPath | dict[str, Any] | None
 
 
 def add_model_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint's file or name.")
     parser.add_class_arguments(ModelOptions, "model")
     add_module_argument(parser)
     summary = "First run the model on a sample of its source images, and refuse it if it does not fit them."

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from mixttt_pl.cli.lightning import Parser, add_model_arguments, lightning_for_people, resolve_configs
+from mixttt_pl.cli.lightning import Parser, add_model_arguments, filled, lightning_for_people, resolve_configs
 from mixttt_pl.common.checks import check_count
 from mixttt_pl.common.text import say
 from mixttt_pl.data.options import ShiftOptions
@@ -15,10 +15,10 @@ from mixttt_pl.storage.files import replacing
 from mixttt_pl.training.trainer import one_device
 
 
+@lightning_for_people()
 def main(args: list[str]) -> None:
-    args, _ = resolve_configs(args, "methods")
-    parser = _parser()
-    options = parser.instantiate(parser.parse_args(args[1:]))
+    flags, _ = resolve_configs(args, "methods")
+    options = _parser().read(flags)
     out, data = Path(options.out).expanduser(), options.data
     count = data.limit or IMAGES
     check_count("--seed_everything", options.seed_everything, 0)
@@ -26,18 +26,15 @@ def main(args: list[str]) -> None:
     if data.class_subset and data.source and not (data.images or options.datamodule):
         raise ValueError("A summary for --data.class_subset needs the test images too: give --data.images.")
     # Inputs takes a built-in data set where no folder of test images is named.
-    data = replace(data, images=None if options.datamodule else data.images or data.source, summary=None)
-    passed_on = {name: options[name] for name in ("ckpt_path", "model", "module", "datamodule", "check")}
-    request = Request(data=data, **passed_on)
-    inputs = Inputs(request, "test" if data.class_subset is True else "predict")
+    options.data = replace(data, images=None if options.datamodule else data.images or data.source, summary=None)
+    inputs = Inputs(filled(Request, options), "test" if data.class_subset is True else "predict")
     if earlier and (faults := mismatches(earlier, inputs.network)):
         raise ValueError(f"{out} holds the summary of another model ({faults[0]}). Choose another --out.")
     say(inputs.describe())
-    with lightning_for_people():
-        device = one_device(options.trainer.accelerator)
+    device = one_device(options.trainer.accelerator)
     if line := inputs.check(device):
         say(line)
-    images = inputs.source_images(count, options.seed_everything).images
+    images = inputs.source_images(count).images
     summary = summarise(inputs.network.to(device), images, count=count, check=False)
     with replacing(out, overwrite=earlier is not None) as scratch:  # Another may have been written meanwhile.
         replace(summary, classes=inputs.all_classes).save(scratch)
@@ -54,7 +51,6 @@ def _earlier_summary(out: Path) -> Summary | None:
 def _parser() -> Parser:
     parser = Parser(prog="mixttt summarise", description="Writes a small file that stands in for the source images.")
     parser.add_argument("-c", "--config", action="config", help="A YAML file with these options.")
-    parser.add_argument("--ckpt_path", type=str | None, help="The weights, as for `test`.")
     parser.add_argument("--out", type=str, required=True, help="The file to write.")
     parser.add_argument("--seed_everything", type=int, default=0, help="Chooses the images, up to --data.limit.")
     parser.add_argument("--trainer.accelerator", type=str, default="auto")

@@ -9,6 +9,7 @@ from mixttt_pl.cli.lightning import (
     Parser,
     add_model_arguments,
     command_line,
+    filled,
     lightning_for_people,
     resolve_configs,
     take_stage_settings,
@@ -16,32 +17,29 @@ from mixttt_pl.cli.lightning import (
 from mixttt_pl.common.text import say
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.evaluation.request import Request, is_stage, with_stage_settings
-from mixttt_pl.evaluation.tune import Trial, summary, tune
+from mixttt_pl.evaluation.tune import summary, tune
 from mixttt_pl.methods.method import Method
 from mixttt_pl.storage.claims import TUNED, new_folder
 
-PASSED_ON = ("ckpt_path", "method", "data", "model", "module", "datamodule", "check", "seed_everything")
 # The data options that a test needs as the search had them.
 KEPT_DATA = ("dataset", "root", "source", "summary", "holdout", "pixel_range", "class_subset")
 
 
+@lightning_for_people()
 def main(args: list[str]) -> None:
-    args, names = resolve_configs(args, "methods")
-    args, stage_settings = take_stage_settings(args, is_stage)
-    parser = _parser()
-    options = parser.instantiate(parser.parse_args(args[1:]))
+    flags, names = resolve_configs(args, "methods")
+    flags, stage_settings = take_stage_settings(flags, is_stage)
+    options = _parser().read(flags)
     options.method = with_stage_settings(options.method, stage_settings)
-    request = Request(trainer=vars(options.trainer), **{name: options[name] for name in PASSED_ON})
+    request = filled(Request, options)
     out = Path(options.out or new_folder("runs", "_".join(["tuned", *names]))).expanduser()
-    with lightning_for_people():
-        trials = tune(request, out, options.search, options.minutes, options.trials, _print_trial, say)
+    trials = tune(request, out, options.search, options.minutes, options.trials, say)
     print(f"{summary(trials)}\nTest it with:\n{_test_command(request, out)}")
 
 
 def _parser() -> Parser:
     parser = Parser(prog="mixttt tune", description="Chooses a method's settings on held-out training images.")
     parser.add_argument("-c", "--config", action="config", help="A method's preset or file.")
-    parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint's file or name.")
     parser.add_argument("--out", type=str | None, help="The output folder. The same command resumes in it.")
     parser.add_argument("--minutes", type=float | None, help="The budget. By default 10, or none with --trials.")
     parser.add_argument("--trials", type=int | None, help="The most trials. The first is the method as given.")
@@ -54,10 +52,6 @@ def _parser() -> Parser:
     parser.add_class_arguments(ShiftOptions, "data", skip={"stream", "repeat"})
     add_model_arguments(parser)
     return parser
-
-
-def _print_trial(trial: Trial) -> None:
-    say(f"{trial.error:6.2f}% in {trial.seconds:.0f} s with {trial.settings}")
 
 
 def _test_command(request: Request, out: Path) -> str:

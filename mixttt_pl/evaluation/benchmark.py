@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST
-from mixttt_pl.evaluation.evaluate import Evaluation, evaluate
+from mixttt_pl.evaluation.evaluate import Evaluation
 from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.evaluation.request import ClassPath, Request, parse_request
 from mixttt_pl.storage.claims import RESULTS
@@ -23,7 +23,6 @@ from mixttt_pl.storage.presets import find_config, merged, read_yaml
 from mixttt_pl.training.trainer import raising_on_sigterm, refuse_torchrun
 
 Config = dict[str, Any]
-SECTIONS = ("ckpt_path", "model", "module", "datamodule", "data", "trainer", "health")
 
 
 @dataclass(kw_only=True)
@@ -49,7 +48,7 @@ class Settings:
     health: bool = False
 
     def given(self) -> Config:
-        return {name: getattr(self, name) for name in SECTIONS if getattr(self, name)}
+        return {name: getattr(self, name) for name in Settings.__dataclass_fields__ if getattr(self, name)}
 
 
 @dataclass(kw_only=True)
@@ -210,7 +209,7 @@ def _shift_names(request: Request) -> list[str]:
     if request.data.shift_names:
         names = request.data.shift_names
     elif request.data.images or request.datamodule:
-        found = Inputs(request, "test").shifts(0)
+        found = Inputs(request, "test").shifts
         names = list(dict.fromkeys(shift.name for shift in found if shift.name not in (*ALL, CLEAN))) or list(TEST)
     else:
         names = list(TEST)
@@ -229,9 +228,9 @@ def _parts(request: Request, shifts: list[str], severity: int) -> Iterator[tuple
 
 
 def _run(cell: Cell, on_start: Callable[[str], None]) -> None:
-    request = parse_request(cell.config, str(cell.folder))
+    request, config = parse_request(cell.config, str(cell.folder)), cell.config
     if request.trainer.get("devices", 1) == 1:
-        evaluate(request, cell.folder, config=cell.config, on_start=on_start)
+        Evaluation(request, cell.folder).run(config, on_start)
         return
     alone = {name: value for name, value in request.trainer.items() if name not in ("devices", "num_nodes", "strategy")}
     if (cell.folder / RESULTS).exists() and Evaluation(replace(request, trainer=alone), cell.folder).is_finished():
@@ -239,8 +238,8 @@ def _run(cell: Cell, on_start: Callable[[str], None]) -> None:
     on_start("")
     # Lightning starts further devices by running the command again, so each cell must be a command.
     with TemporaryDirectory() as scratch, raising_on_sigterm():
-        write_text(config := Path(scratch, "cell.yaml"), yaml.safe_dump(cell.config))
-        command = [sys.executable, "-m", "mixttt_pl", "test", f"--config={config}", f"--out={cell.folder}"]
+        write_text(file := Path(scratch, "cell.yaml"), yaml.safe_dump(config))
+        command = [sys.executable, "-m", "mixttt_pl", "test", f"--config={file}", f"--out={cell.folder}"]
         with subprocess.Popen(command) as process:
             try:
                 if status := process.wait():

@@ -6,8 +6,7 @@ resuming and on any number of devices. No label is read.
 
 import logging
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,48 +14,20 @@ import numpy as np
 from torch import Tensor
 
 from mixttt_pl.common.tensors import as_floats
-from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.evaluation.inputs import Inputs, Source
+from mixttt_pl.evaluation.module import AdaptedModule
 from mixttt_pl.loop.health import sample_rows
-from mixttt_pl.loop.loop import Loop
-from mixttt_pl.methods.method import Method
 from mixttt_pl.models.static import Record, Records
 
-SOURCE_IMAGES = 512
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Ending:
+def conclude(module: AdaptedModule, health: bool, export: bool) -> tuple[dict[int, dict[str, Any]], Records]:
     """By the number of a shift, the fields of its Health with its sentence as `summary`; and what can be exported."""
-
-    healths: dict[int, dict[str, Any]] = field(default_factory=dict)
-    records: Records = None
-
-
-def source_for_health(inputs: Inputs, method: Method, seed: int) -> Source | None:
-    """Images from --data.source for a method that uses none. A guard would use them, and so gets none."""
-    if not inputs.options.source or inputs.options.summary or method.guard:
-        return None
-    try:
-        return inputs.source_images(min(SOURCE_IMAGES, method.pool_size), seed)
-    except (ValueError, OSError) as error:
-        log.warning("The health is judged without source images. %s", error)
-        return None
-
-
-def conclude(
-    adapter: Loop,
-    data: ShiftData,
-    predicted: dict[str, Tensor],
-    enter: Callable[[int], None],
-    health: bool,
-    export: bool,
-) -> Ending:
-    """`predicted` has the `position` and `prediction` of each image. `enter` loads a stream's last state."""
+    loop, data, predicted = module.loop, module.data, module.outcome["images"]
     order = predicted["position"].argsort()
     positions, classes = predicted["position"][order].numpy(), predicted["prediction"][order]
-    ending, by_stream = Ending(), dict[str, Records]()
+    healths, by_stream = {}, dict[str, Records]()
+    records: Records = None
 
     def sample(mask: np.ndarray) -> tuple[Tensor, Tensor]:
         rows = np.flatnonzero(mask)
@@ -65,27 +36,25 @@ def conclude(
 
     streams, shifts = data.stream_of(positions), data.shift_of[positions]
     for stream in np.unique(streams).tolist() if health or export else ():
-        enter(stream)
+        module.load_stream(stream)
         numbers = np.unique(shifts[streams == stream]).tolist()
         whole = cache(partial(sample, streams == stream))  # A stream of one shift is read once for both.
         for number in numbers if health else ():
             try:
-                found = adapter.health(*(whole() if len(numbers) == 1 else sample(shifts == number)))
-                ending.healths[number] = found.as_dict() | {"summary": str(found)}
+                found = loop.health(*(whole() if len(numbers) == 1 else sample(shifts == number)))
+                healths[number] = found.as_dict() | {"summary": str(found)}
             except Exception as error:  # The predictions are worth keeping without it.
                 log.warning("The health cannot be judged. %s", error, exc_info=bool(os.environ.get("MIXTTT_DEBUG")))
         if export:
             first = data.shifts[numbers[0]]
             name = f"{first.title}-{first.severity}" if first.severity else first.title
             try:
-                ending.records = by_stream[name] = adapter.records(*whole())
+                records = by_stream[name] = loop.records(*whole())
             except Exception as error:
-                ending.records = by_stream[name] = f"No static model of {name} could be made. {error}"
-                log.warning("%s", ending.records, exc_info=bool(os.environ.get("MIXTTT_DEBUG")))
-    if len(by_stream) > 1:
-        named = [record for name, records in by_stream.items() for record in _named(name, records)]
-        ending.records = named or ending.records
-    return ending
+                records = by_stream[name] = f"No static model of {name} could be made. {error}"
+                log.warning("%s", records, exc_info=bool(os.environ.get("MIXTTT_DEBUG")))
+    named = [record for name, own in by_stream.items() for record in _named(name, own)]
+    return healths, named if named and len(by_stream) > 1 else records
 
 
 def _named(stream: str, records: Records) -> list[Record]:

@@ -2,83 +2,56 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 from lightning import Callback, seed_everything
-from torch import nn
 
 from mixttt_pl.common.checks import check_memory
 from mixttt_pl.common.text import csv_text
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.evaluation.board import ImageProgress, LiveBoard, log_run
-from mixttt_pl.evaluation.ending import conclude, source_for_health
-from mixttt_pl.evaluation.inputs import Inputs, contents
-from mixttt_pl.evaluation.keeper import JournalKeeper
+from mixttt_pl.evaluation.ending import conclude
+from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.evaluation.module import AdaptedModule
 from mixttt_pl.evaluation.request import Command, Request
 from mixttt_pl.evaluation.results import Results, Setup, Weights, adapts, environment, read_predictions, read_results
 from mixttt_pl.evaluation.review import write_review
 from mixttt_pl.evaluation.scoring import Cases, Scoring, mean_of
-from mixttt_pl.loop.loop import Loop
 from mixttt_pl.loop.optimiser import adapted_names
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.static import stored_records
-from mixttt_pl.source.summarise import summary_for
 from mixttt_pl.storage.claims import ADAPTED, DIAGNOSTICS, PREDICTIONS, RESULTS, TALLIES, claim, read_claim, write_claim
 from mixttt_pl.storage.files import write_json, write_text
-from mixttt_pl.storage.identity import array_digest, digest, file_digest
+from mixttt_pl.storage.identity import array_digest, digest, file_digest, file_order
 from mixttt_pl.storage.journal import FOLDER, discard, finished_positions
 from mixttt_pl.training.trainer import make_trainer
-
-
-def evaluate(
-    request: Request,
-    out: Path,
-    command: Command = "test",
-    config: dict[str, Any] | None = None,
-    on_start: Callable[[str], None] = lambda description: None,
-) -> Results | None:
-    """Does what is left of a run in `out`, and gives its results: None on all devices but the first.
-
-    Args:
-        config: Written to config.yaml.
-        on_start: Called with a line about the model and its preprocessing, unless the run was finished already.
-    """
-    return Evaluation(request, out, command).run(config, on_start)
 
 
 class Evaluation:
     """Reads and checks a request's inputs. Nothing is written before `run`."""
 
     def __init__(self, request: Request, out: Path, command: Command = "test") -> None:
-        self._claim = read_claim(out)
-        request = self._claim.applied_to(request)
+        self.out, self.command, self._claim = out, command, read_claim(out)
+        self.request = request = self._claim.applied_to(request)
         seed = seed_everything(request.seed_everything, workers=True, verbose=False)
-        self.inputs = Inputs(request, command)
-        method = request.method.for_model(self.inputs.network)
-        self.request, self.out, self.command = (request := replace(request, method=method)), out, command
-        method.parts.check_suits(self.inputs.task)  # These refusals come before the data is read.
-        adapted_names(self.inputs.network, method.objective, method.parts.optimiser)
-        self.source = self.partners = self.inputs.source_for(method, seed)
-        if request.health and self.partners is None and not method.wants_source:
-            self.source = source_for_health(self.inputs, method, seed)
-        self.summary = summary_for(self.inputs.network, self.inputs.options.summary, self.source is not None)
-        shifts, protocol = self.inputs.shifts(seed), method.protocol
+        self.inputs = inputs = Inputs(request, command)
+        method, protocol = inputs.method, inputs.method.protocol
+        method.parts.check_suits(inputs.task)  # These refusals come before the data is read.
+        adapted_names(inputs.network, method.objective, method.parts.optimiser)
+        self.source, self.summary = inputs.source, inputs.summary
         whole_streams = protocol.whole_set or protocol.carries_state
-        options = replace(self.inputs.options, batch_size=self.inputs.batch_size(self.inputs.options.batch_size))
-        self.data = ShiftData(shifts, options, seed, protocol.whole_set, whole_streams)
+        options = replace(inputs.options, batch_size=inputs.batch_size(inputs.options.batch_size))
+        self.data = ShiftData(inputs.shifts, options, seed, protocol.whole_set, whole_streams)
         if method.statistics == "batch" and protocol.unit != "image":  # A small batch rests on those before it.
             self.data.whole_streams |= any(span.stop - span.start < method.small_call for span in self.data.spans)
-        self.cases = Cases(self.data, self.inputs.task)
         self._one_stream = not self.data.spans[-1].stream
         self._saves_state = request.save_adapted is not False and protocol.unit != "image" and adapts(vars(method))
         self._check()
-        self.keeper = JournalKeeper(out)
-        callbacks: list[Callback] = [self.keeper, LiveBoard(request.save_pictures)]
+        callbacks: list[Callback] = [LiveBoard(request.save_pictures)]
         callbacks += [ImageProgress()] if request.trainer.get("enable_progress_bar") is not False else []
         fixed = {"enable_progress_bar": False, "enable_checkpointing": False}
         self.trainer = make_trainer(out, request.trainer | fixed, *callbacks)
@@ -90,34 +63,39 @@ class Evaluation:
         with self._claimed():
             return self._is_finished()
 
-    def run(self, config: dict[str, Any] | None, on_start: Callable[[str], None]) -> Results | None:
-        out, first = self.out, self.trainer.is_global_zero
-        with ExitStack() as stack:
-            if first:
-                stack.enter_context(self._claimed())
-                self.keeper.finished = self._is_finished()
-            if first and not self.keeper.finished:
-                checked = self.inputs.check(self.trainer.strategy.root_device)
-                on_start("\n".join(filter(None, [self.inputs.describe(), self._batch_note, checked])))
+    def run(
+        self, config: dict[str, Any] | None = None, on_start: Callable[[str], None] = lambda description: None
+    ) -> Results | None:
+        """Does what is left of the run, and gives its results: None on all devices but the first.
+
+        Args:
+            config: Written to config.yaml.
+            on_start: Called with a line about the model and its preprocessing, unless the run was finished already.
+        """
+        if not self.trainer.is_global_zero:
+            self._adapt()
+            return None
+        with self._claimed():
+            if not self._is_finished():
+                on_start(self._description())
                 self._prepare_folder(config)
-            if not self.keeper.finished or self.trainer.world_size > 1:  # The other devices wait for this one.
-                self._adapt()
-            if not first:
-                return None
-            if not self.keeper.finished:
-                self._write()
-            discard(out / FOLDER)
-            results = read_results(out)
-            write_review(out, results)
+                self._write(self._adapt())
+            elif self.trainer.world_size > 1:  # The other devices wait for this one.
+                self._adapt(finished=True)
+            discard(self.out / FOLDER)
+            results = read_results(self.out)
+            write_review(self.out, results)
             return results
 
-    @property
-    def _batch_note(self) -> str | None:
+    def _description(self) -> str:
+        """It includes the check of the model, which may refuse it."""
+        checked = self.inputs.check(self.trainer.strategy.root_device)
         size, asked = self.data.options.batch_size, self.inputs.options.batch_size
-        return f"The pictures are large, so the batch size is {size} in place of {asked}." if size != asked else None
+        note = f"The pictures are large, so the batch size is {size} in place of {asked}." if size != asked else None
+        return "\n".join(filter(None, [self.inputs.describe(), note, checked]))
 
     def _check(self) -> None:
-        request, method = self.request, self.request.method
+        request, method = self.request, self.inputs.method
         if request.diagnose and (method.protocol.unit != "image" or method.objective is None or not method.steps):
             raise ValueError("--diagnose is for methods that take steps on each image and reset, such as ttt.")
         if request.diagnose and not self.inputs.task.one_label:
@@ -142,26 +120,25 @@ class Evaluation:
         return not (isinstance(limit, float) and limit == 1)
 
     def _setup(self) -> Setup:
-        request, data = self.request, self.data
+        request, inputs, data = self.request, self.inputs, self.data
         batches = [[span.stream, span.start, span.stop] for span in data.spans]
         order = digest([array_digest(data.shift_of), array_digest(data.index_of), batches])
-        digests = contents(self.inputs, request.method, self.partners, self.summary, data.shifts)
         return Setup(
             command=self.command,
             name=request.name,
-            method=request.method.describe(),
-            revisions=request.method.revisions,
+            method=inputs.method.describe(),
+            revisions=inputs.method.revisions,
             seed=request.seed_everything,
             precision=self.trainer.precision,  # On a CPU, Lightning turns 16-mixed into bf16-mixed.
             stream=data.options.stream,
             batch_size=data.options.batch_size,
-            weights=Weights(request.ckpt_path, checkpoint.fingerprint(self.inputs.network)),
+            weights=Weights(request.ckpt_path, checkpoint.fingerprint(inputs.network)),
             continued_from=file_digest(request.continue_from),
-            source=self.partners.record if self.partners else None,
+            source=self.source.record if self.source and inputs.method.wants_source else None,
             corruptions=min((shift.origin for shift in data.shifts if shift.origin), default=None),
             limit=data.options.limit,
-            preprocessing=self.inputs.preprocessing,
-            contents=replace(digests, order=order),
+            preprocessing=inputs.preprocessing,
+            contents=replace(inputs.contents(), order=order),
         )
 
     def _identity(self) -> dict[str, Any]:
@@ -169,7 +146,7 @@ class Evaluation:
         identity = asdict(self.setup)
         identity |= {key: identity[key] and identity[key]["sha256"] for key in ("weights", "source")}
         identity["shifts"] = {f"{shift.name} {shift.severity}": shift.images.digest() for shift in self.data.shifts}
-        identity |= {} if self.request.data.legacy_order else {"file_order": "natural"}
+        identity |= file_order(self.request.data)
         # Each device applies a limit to its own share of the batches.
         limited = self._is_limited and [self.trainer.limit_val_batches, self.trainer.world_size]
         judged_by = [self.source is not None and self.source.record.sha256, self.summary and self.summary.digest()]
@@ -200,46 +177,34 @@ class Evaluation:
         if self._is_limited:  # The Trainer would count its limit from where the last start stopped.
             discard(self.out / FOLDER)
 
-    def _adapt(self) -> None:
-        self.keeper.digest = digest(self.identity)
-        self.module = AdaptedModule(self.request, self.inputs, self.cases, self._make_adapter)
+    def _adapt(self, finished: bool = False) -> AdaptedModule:
+        cases = Cases(self.data, self.inputs.task)
+        module = AdaptedModule(self.inputs, cases, self.out, digest(self.identity), finished)
         quietly = {"return_predictions": False} if self.command == "predict" else {"verbose": False}
-        getattr(self.trainer, self.command)(self.module, datamodule=self.data, **quietly)
+        getattr(self.trainer, self.command)(module, datamodule=self.data, **quietly)
+        return module
 
-    def _make_adapter(self, network: nn.Module) -> Loop:
-        request, images = self.request, self.source.images if self.source else None
-        method, seed, precision = request.method, request.seed_everything, self.trainer.precision
-        self.adapter = Loop(network, method, source=images, summary=self.summary, seed=seed, precision=precision)
-        self.adapter.diagnose = request.diagnose
-        if request.continue_from:
-            self.adapter.restore(Path(request.continue_from).expanduser())
-        return self.adapter
-
-    def _write(self) -> None:
-        out, outcome = self.out, self.keeper.outcome
+    def _write(self, module: AdaptedModule) -> None:
+        out, outcome = self.out, module.outcome
         done, total = len(finished_positions(outcome)), len(self.data.done)
         if done < total and not self._is_limited:  # Lightning takes a StopIteration for the end of the data.
             raise ValueError(f"The run ended after {done} of {total} images, as if by a StopIteration in a step.")
         if "images" not in outcome:
             raise ValueError(f"No image could be read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
-
-        def enter(stream: int) -> None:
-            self.module.load_stream(self.keeper.last_state(stream))
-
-        ending = conclude(self.adapter, self.data, outcome["images"], enter, self.request.health, self._saves_state)
+        healths, records = conclude(module, self.request.health, self._saves_state)
         if self._saves_state and self._one_stream:
-            self.adapter.save(out / ADAPTED, self.request.save_pictures, records=ending.records)
+            module.loop.save(out / ADAPTED, self.request.save_pictures, records=records)
         elif self._saves_state:
-            checkpoint.save(self.inputs.network, out / ADAPTED, export=stored_records(ending.records))
-        scored = Scoring(outcome, self.cases, self.inputs.classes)
+            checkpoint.save(self.inputs.network, out / ADAPTED, export=stored_records(records))
+        scored = Scoring(outcome, module.cases, self.inputs.classes)
         scored.write_tables(out)
-        shifts = [scored.measure(number, ending.healths.get(number)) for number in range(len(self.data.shifts))]
+        shifts = [scored.measure(number, healths.get(number)) for number in range(len(self.data.shifts))]
         results = Results(
             **vars(self.setup),
             **environment(self.trainer.strategy.root_device, self.trainer.world_size),
             task=self.inputs.task.name,
             classes=self.inputs.classes,
-            plan=self.adapter.plan,
+            plan=module.loop.plan,
             unmatched=self.data.unmatched(),
             shifts=shifts,
             mean=mean_of(shifts),

@@ -5,7 +5,8 @@ import logging
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from mixttt_pl.data.training_images import source_classes, source_folder, source
 from mixttt_pl.data.truth import check_options, with_truth
 from mixttt_pl.evaluation.request import Command, Request
 from mixttt_pl.evaluation.results import Contents, SourceImages
+from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method
 from mixttt_pl.models.load import is_pretrained, open_model
 from mixttt_pl.models.options import UNSET, ModelOptions
@@ -31,15 +33,16 @@ from mixttt_pl.models.user_code import Spec, UserClass
 from mixttt_pl.source.check.check import Advice, Subject, check_model
 from mixttt_pl.source.check.sample import IMAGES, Sample, draw, restricted
 from mixttt_pl.source.pool import check_pool_size
-from mixttt_pl.source.summarise import read_summary
+from mixttt_pl.source.summarise import read_summary, summary_for
 from mixttt_pl.source.summary import Summary
-from mixttt_pl.storage.identity import array_digest, code_digests, digest
+from mixttt_pl.storage.identity import array_digest, code_digests, digest, further_options
 from mixttt_pl.storage.presets import shipped_checkpoints
 from mixttt_pl.tasks.outputs import task_named
 from mixttt_pl.tasks.task import Task
 
 UNNAMED = "Your weights have no class names: give the training folder as --data.source, or list --model.classes."
 OVERRIDE = "--check false"
+IMAGES_FOR_HEALTH = 512
 log = logging.getLogger(__name__)
 
 
@@ -51,7 +54,7 @@ class Source(NamedTuple):
 
 
 class Inputs:
-    """Opens a request's model, and finds images that suit it.
+    """Opens a request's model, and finds images that suit it. Those are read when they are first asked for.
 
     For `validate`, the shifts are made from the training images that `fit` left out, or from others' unseen images.
     """
@@ -63,28 +66,29 @@ class Inputs:
                 f"A checkpoint is needed: give --ckpt_path a file, a shipped one ({', '.join(shipped_checkpoints())}) "
                 "or a pretrained timm/NAME, torchvision/NAME or hf/NAME."
             )
-        self._held_out, self._labelled, self._checks = command == "validate", command != "predict", request.check
+        self.request, self.command, self.seed = request, command, request.seed_everything
         self._data, fed = None, UNSET
         if request.datamodule is not None:
             self._data, fed = _read_datamodule(request.datamodule, options, command, model)
             options, model = self._data.options, replace(model, mean=None, std=None)
-        self.summary = read_summary(options.summary) if options.summary else None
-        names = (self.summary and self.summary.classes) or (self._data and self._data.classes) or []
+        self._summary = read_summary(options.summary) if options.summary else None
+        names = (self._summary and self._summary.classes) or (self._data and self._data.classes) or []
         self.model = open_model(checkpoint, model, request.module, lambda: source_classes(options) or names, fed)
         self.network, self.record, self.options = self.model.network, self.model.record, options
         self.all_classes, self._resizing = self.model.classes, self.model.architecture.preprocessing
         self.task = task_named(self.model.architecture.task)
+        self.method = request.method.for_model(self.network)
         self._check_task()
         self._recorded = bool(self.record) or (is_pretrained(checkpoint) and model.mean is model.std is None)
-        if self._held_out and self._data is None:
-            self._check_unseen(checkpoint)
         if self._data is not None:
             self._check_loader(self._data, checkpoint)
-        elif options.dataset or not (options.images or (self._held_out and options.source)):
+        elif command == "validate":
+            self._check_unseen(checkpoint)
+        has_own = self._data or options.images or (command == "validate" and options.source)
+        if options.dataset or not has_own:
             self.options = with_dataset(options, self.all_classes, self._resizing)
-        self._found: dict[int, list[Shift]] = {}
         if options.class_subset:
-            _, kept = restrict(self._find_shifts(0), self.all_classes, options.class_subset)
+            self.shifts, kept = restrict(self.shifts, self.all_classes, options.class_subset)
             self.model.restrict(kept or [])
 
     @property
@@ -113,7 +117,7 @@ class Inputs:
 
     def check(self, device: torch.device) -> str | None:
         """Runs the model on a sample of its source images, if there are any. Gives a line for people, or refuses."""
-        if not self._checks or (sample := self._sample()) is None:
+        if not self.request.check or (sample := self._sample()) is None:
             return None
         if self.classes != self.all_classes:
             sample = restricted(sample, self.all_classes, self.classes)
@@ -124,48 +128,74 @@ class Inputs:
         advice = Advice(OVERRIDE, flags=not self.record and self._data is None, all_classes=self.all_classes)
         return check_model(subject, sample, advice, device)
 
-    def source_for(self, method: Method, seed: int) -> Source | None:
-        """The source images that a method uses, if any. They are held in memory only if it draws from them."""
+    @cached_property
+    def source(self) -> Source | None:
+        """The source images for the method, or else for its health. They stay in memory only if it draws from them."""
+        method, options = self.method, self.options
         if self._data is not None and method.parts.touches_pixels:
             self._data.require_pixels("This method")
-        if method.parts.needs_source or (method.wants_source and self.options.source):
-            return self.source_images(method.pool_size, seed, held=method.parts.needs_source)
-        offered = self._data.has_source if self._data else self.options.dataset
-        if method.wants_source and offered and not self.options.summary:
+        if method.parts.needs_source or (method.wants_source and options.source):
+            return self.source_images(method.pool_size, held=method.parts.needs_source)
+        if options.summary:
+            return None
+        if method.wants_source and (self._data.has_source if self._data else options.dataset):
             with suppress(FileNotFoundError):  # The method can go without a built-in data set's training images.
-                return self.source_images(method.pool_size, seed)
+                return self.source_images(method.pool_size)
+        elif self.request.health and options.source and not method.guard:  # A guard would use them.
+            try:
+                return self.source_images(min(IMAGES_FOR_HEALTH, method.pool_size))
+            except (ValueError, OSError) as error:
+                log.warning("The health is judged without source images. %s", error)
         return None
 
-    def source_images(self, count: int, seed: int, held: bool = False) -> Source:
+    def source_images(self, count: int, held: bool = False) -> Source:
         if self._data is None or self.options.source is not None:
-            return read_partners(self.options, self._resizing, self.record, count, seed, held)
-        images = self._data.partners(count, seed)
+            return read_partners(self.options, self._resizing, self.record, count, self.seed, held)
+        images = self._data.partners(count, self.seed)
         return Source(images, SourceImages(len(images), array_digest(images.numpy()), []))
 
-    def shifts(self, seed: int) -> list[Shift]:
+    @cached_property
+    def summary(self) -> Summary | None:
+        return summary_for(self.network, self._summary, self.source is not None)
+
+    @cached_property
+    def shifts(self) -> list[Shift]:
         """Their labels index `classes`."""
-        return restrict(self._find_shifts(seed), self.all_classes, self.options.class_subset)[0]
+        try:
+            return self._read_shifts()
+        except ValueError as error:
+            if self.model.names_from is None and "no class named" in str(error):
+                raise ValueError(f"{error} {UNNAMED}") from error
+            raise
 
-    def _find_shifts(self, seed: int) -> list[Shift]:
-        if seed not in self._found:
-            try:
-                self._found[seed] = self._read_shifts(seed)
-            except ValueError as error:
-                if self.model.names_from is None and "no class named" in str(error):
-                    raise ValueError(f"{error} {UNNAMED}") from error
-                raise
-        return self._found[seed]
+    def loop(self, method: Method, precision: str) -> Loop:
+        """On the device that the network is on now."""
+        images = self.source.images if self.source else None
+        return Loop(self.network, method, source=images, summary=self.summary, seed=self.seed, precision=precision)
 
-    def _read_shifts(self, seed: int) -> list[Shift]:
+    def contents(self) -> Contents:
+        return Contents(
+            classes=digest(self.classes),
+            labels=digest([shift.labels_digest() for shift in self.shifts]),
+            selection=digest([[shift.name, shift.severity, array_digest(shift.indices)] for shift in self.shifts]),
+            source_images=self.source.record.sha256 if self.source and self.method.wants_source else None,
+            summary=self.summary.digest() if self.summary and self.method.wants_source else None,
+            model=self.model.digest(),
+            code=code_digests(self.method.parts.members),
+            data_options=further_options(self.options),
+        )
+
+    def _read_shifts(self) -> list[Shift]:
+        options, labelled = self.options, self.command != "predict"
         if self._data is not None:
-            return self._data.shifts(self.all_classes, seed, self._labelled)
-        if not self._held_out or self.options.images:
-            return labelled_shifts(self.options, self.all_classes, self._resizing, seed, self.task, self._labelled)
-        _, images = split_source(self.options, self._resizing, True, self.record, to_score=True)
+            return self._data.shifts(self.all_classes, self.seed, labelled)
+        if self.command != "validate" or options.images:
+            return labelled_shifts(options, self.all_classes, self._resizing, self.seed, self.task, labelled)
+        _, images = split_source(options, self._resizing, True, self.record, to_score=True)
         if not len(images):
             raise ValueError("No training images are held out: set --data.holdout, for `fit` too.")
-        images = match_labels(images, self.all_classes) if self.options.source else images
-        return shifts_of(images, self.options, seed)
+        images = match_labels(images, self.all_classes) if options.source else images
+        return shifts_of(images, options, self.seed)
 
     def _sample(self) -> Sample | None:
         """Of the source images. A checkpoint of ours is not checked against a built-in data set that nobody gave."""
@@ -206,7 +236,7 @@ class Inputs:
         if self.network.split is not None:
             if images:
                 raise ValueError("This command works on held-out training images: give their folder as --data.source.")
-        elif self._checks and not is_pretrained(checkpoint):
+        elif self.request.check and not is_pretrained(checkpoint):
             overlap = images and source and source.is_relative_to(images)
             overlap = overlap or (images and source and images.is_relative_to(source_folder(self.options).resolve()))
             if not images or overlap:
@@ -274,26 +304,3 @@ def read_partners(
         raise ValueError(f"No source image can be read: {problems[0]}")
     images = pixels[: len(rows)] if held else Selection(chosen, rows)
     return Source(images, SourceImages(len(rows), sha256.hexdigest(), problems))
-
-
-# Where things are and how they are fetched, which changes no result.
-LOCATIONS = {"dataset", "root", "download", "images", "source", "labels", "masks", "colours", "summary", "num_workers"}
-# These enter under names of their own, or through the images that they select.
-RECORDED_APART = {"shifts", "severity", "limit", "stream", "batch_size", "holdout", "legacy_order"}
-
-
-def contents(
-    inputs: Inputs, method: Method, source: Source | None, summary: Summary | None, shifts: list[Shift]
-) -> Contents:
-    options = inputs.options
-    further = [field for field in fields(ShiftOptions) if field.name not in LOCATIONS | RECORDED_APART]
-    return Contents(
-        classes=digest(inputs.classes),
-        labels=digest([shift.labels_digest() for shift in shifts]),
-        selection=digest([[shift.name, shift.severity, array_digest(shift.indices)] for shift in shifts]),
-        source_images=source.record.sha256 if source else None,
-        summary=summary.digest() if summary and method.wants_source else None,
-        model=inputs.model.digest(),
-        code=code_digests(method.parts.members),
-        data_options={f.name: value for f in further if (value := getattr(options, f.name)) != f.default},
-    )

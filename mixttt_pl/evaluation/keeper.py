@@ -1,18 +1,20 @@
 """Gives each device its journal, keeps test images out of it, and gathers the devices' work at the end."""
 
 import logging
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning import Callback, Trainer
+from lightning import LightningModule
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from mixttt_pl.common.tensors import as_bytes, as_floats, content_key
 from mixttt_pl.data.streams import ShiftData
+from mixttt_pl.evaluation.scoring import Cases
 from mixttt_pl.loop.pictures import StateDict, with_pictures_replaced, without_pictures
 from mixttt_pl.storage.claims import CLAIM
 from mixttt_pl.storage.journal import FOLDER, Journal, Piece, discard, finished_positions, joined, selected
@@ -25,56 +27,56 @@ POSITIONS = "pictures at"
 log = logging.getLogger(__name__)
 
 
-class JournalKeeper(Callback):
+class JournalKeeper(LightningModule):
     """A node that does not see the first device's folder journals in one of its own, named after the run's identity.
 
     Args:
         out: The run's folder. On several devices, the first one's counts.
+        digest: Of the run's identity.
+        finished: True on the first device if nothing is left to do, which the others cannot always see.
     """
 
-    def __init__(self, out: Path) -> None:
-        self.out = out
-        self.digest = ""
-        """Of the run's identity. Set before the run starts."""
-        self.finished = False
-        """Set on the first device if nothing is left to do, which the others cannot always see."""
-        self.outcome: Piece = {}
-        """After the run: all the devices' pieces, joined."""
-        self._states_elsewhere: dict[int, dict[str, Any]] = {}
+    def __init__(self, cases: Cases, out: Path, digest: str, finished: bool) -> None:
+        super().__init__()
+        self.cases, self.data, self.task = cases, cases.data, cases.task
+        self._out, self._digest, self._finished = out, digest, finished
+        self.listeners: list[Callable[[Piece], None]] = []
+        """Each is called with every piece, as soon as that is finished."""
+        self._states_elsewhere: dict[int, StateDict] = {}
 
-    def last_state(self, stream: int) -> dict[str, Any] | None:
-        """After the run, whichever device had the stream."""
+    def last_state(self, stream: int) -> StateDict | None:
+        """During the run, from this device's journal. After it, from whichever device had the stream."""
         return self._states_elsewhere.get(stream) or self.journal.state(stream)
 
-    def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        self._group: Any = dist.new_group(backend="gloo", timeout=PATIENCE) if trainer.world_size > 1 else None
-        views = self._gathered((self.digest, self.out, self.finished, _claim_text(self.out)))
-        if any(digest != self.digest for digest, *_ in views):
+    def setup(self, stage: str) -> None:
+        self._group: Any = dist.new_group(backend="gloo", timeout=PATIENCE) if self.trainer.world_size > 1 else None
+        views = self._gathered((self._digest, self._out, self._finished, _claim_text(self._out)))
+        digest, out, finished, claim_text = views[0]
+        if any(other != digest for other, *_ in views):
             raise ValueError("The devices were given different images, weights or settings. Give every node the same.")
-        _, out, self.finished, claim_text = views[0]
         self._shared = _claim_text(out) == claim_text
-        pl_module.journal = self.journal = Journal(out / (FOLDER if self._shared else f"{FOLDER}-{self.digest[:16]}"))
-        pl_module.data.done[:] = self.finished
+        self.journal = Journal(out / (FOLDER if self._shared else f"{FOLDER}-{digest[:16]}"))
+        self.data.done[:] = finished
         for piece in self.journal.pieces.values():
-            pl_module.data.done[finished_positions(piece).numpy()] = True
-        trainer.strategy.barrier()  # No device writes before all have read.
+            self.data.done[finished_positions(piece).numpy()] = True
+        self.trainer.strategy.barrier()  # No device writes before all have read.
 
-    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
-        """Where several devices have a position, the first one's work counts."""
-        pieces, counted = [], torch.zeros(len(pl_module.data.done), dtype=torch.bool)
+    def on_test_end(self) -> None:
+        """Joins all the devices' pieces as `outcome`. Where several have a position, the first one's work counts."""
+        pieces, counted = [], torch.zeros(len(self.data.done), dtype=torch.bool)
         for piece in self._gathered(joined(list(self.journal.pieces.values()))):
             new = torch.zeros_like(counted)
             new[finished_positions(piece)] = True
             pieces.append(selected(piece, new & ~counted))
             counted |= new
         self.outcome = joined(pieces)
-        streams = {span.stream for span in pl_module.data.spans}
+        streams = {span.stream for span in self.data.spans}
         own_states = {} if self._shared else {stream: self.journal.state(stream) for stream in streams}
         for states in self._gathered(own_states):
             self._states_elsewhere |= {stream: state for stream, state in states.items() if state}
-        if not self._shared and trainer.local_rank == 0:
+        if not self._shared and self.local_rank == 0:
             discard(self.journal.folder)
-            if pl_module.task.folders:
+            if self.task.folders:
                 log.warning("The masks of this node's devices stay in its own %s.", self.journal.folder.parent)
 
     on_validation_end = on_predict_end = on_test_end

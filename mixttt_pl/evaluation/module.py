@@ -2,28 +2,26 @@
 
 import logging
 import time
-from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
-from lightning import Callback, LightningModule
+from lightning import Callback
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from torch import Tensor, nn
+from torch import Tensor
 
 from mixttt_pl.common.tensors import as_floats, precise
 from mixttt_pl.evaluation.inputs import Inputs
-from mixttt_pl.evaluation.keeper import References
-from mixttt_pl.evaluation.request import Request
+from mixttt_pl.evaluation.keeper import JournalKeeper, References
 from mixttt_pl.evaluation.review import compared_sample
 from mixttt_pl.evaluation.scoring import Cases
-from mixttt_pl.loop.loop import Loop
 from mixttt_pl.loop.schedule import STUDIED_AT_ONCE
-from mixttt_pl.storage.journal import Journal, Piece
+from mixttt_pl.storage.journal import Piece
 
 log = logging.getLogger(__name__)
 
 
-class AdaptedModule(LightningModule):
+class AdaptedModule(JournalKeeper):
     """Feeds each batch to the Loop in the smallest units that leave the result unchanged, and journals each.
 
     Each step gives callbacks `logits`, `unadapted_logits`, `labels` (-1 where unknown) and `positions` in the stream,
@@ -31,35 +29,30 @@ class AdaptedModule(LightningModule):
 
     `predict` on images without labels records the unadapted model's answer for a random sample only. It runs that
     model on the other images only if a user's callback takes the outputs; otherwise their `unadapted_logits` are NaN.
-
-    Args:
-        make_loop: Gives the Loop for the network, once that is on its device.
     """
 
     dtype: torch.dtype
-    journal: Journal
-    """Set before the run starts."""
 
-    def __init__(self, request: Request, inputs: Inputs, cases: Cases, make_loop: Callable[[nn.Module], Loop]) -> None:
-        super().__init__()
-        self.network, self.cases, self.make_loop, self.seed = inputs.network, cases, make_loop, request.seed_everything
-        self.data, self.task, self.studied_at_once = cases.data, cases.task, inputs.batch_size(STUDIED_AT_ONCE)
-        self.listeners: list[Callable[[Piece], None]] = []
-        """Each is called with every piece, as soon as that is finished."""
+    def __init__(self, inputs: Inputs, cases: Cases, out: Path, digest: str, finished: bool) -> None:
+        super().__init__(cases, out, digest, finished)
+        self.inputs, self.network, self.schedule = inputs, inputs.network, inputs.method.protocol
         self._stream: int | None = None
         self._shape = torch.Size()
-        self._references = None if request.save_pictures else References(self.data)
+        self._references = None if inputs.request.save_pictures else References(self.data)
 
     def on_test_start(self) -> None:
-        self.loop = self.make_loop(self.network)
+        request, unit = self.inputs.request, self.schedule.unit
+        self.loop = self.inputs.loop(self.inputs.method, self.trainer.precision)
+        self.loop.diagnose = request.diagnose
+        if request.continue_from:
+            self.loop.restore(Path(request.continue_from).expanduser())
         self._first_state = self.loop.state_dict()
-        unit = self.loop.method.parts.schedule.unit
         # A method that carries nothing still gathers statistics, which are the stream's if one device sees all of it.
         gathers = unit != "image" and self.trainer.world_size == 1
         self._keeps_state = self.data.whole_streams or gathers or unit == "sample"
         count = len(self.data.done)
         sampled = self.trainer.predicting and not self.cases.have_labels
-        self._compared = torch.from_numpy(compared_sample(count, self.seed, self.task.one_label) | (not sampled))
+        self._compared = torch.from_numpy(compared_sample(count, self.inputs.seed, self.task.one_label) | (not sampled))
         self._outputs_wanted = any(map(_takes_predictions, self.trainer.callbacks))  # type: ignore[attr-defined]
 
     def test_step(self, batch: dict[str, Any], batch_idx: int) -> dict[str, Tensor]:
@@ -84,10 +77,11 @@ class AdaptedModule(LightningModule):
     validation_step = predict_step = test_step
     on_validation_epoch_end = on_predict_epoch_end = on_test_epoch_end
 
-    def load_stream(self, state: dict[str, Any] | None) -> None:
-        """Gives the Loop a state from the journal, or else the one that each stream starts from."""
-        references = self._references or References(self.data)
+    def load_stream(self, stream: int) -> bool:
+        """Gives the Loop the stream's last state, or else the one that each stream starts from. Tells if it had one."""
+        state, references = self.last_state(stream), self._references or References(self.data)
         self.loop.load_state_dict(references.resolved(state) if state else self._first_state)
+        return bool(state)
 
     def _adapt(self, images: Tensor, positions: Tensor, left: Tensor) -> tuple[Tensor, Tensor]:
         """The adapted and the unadapted logits of the rows that are `left`."""
@@ -95,7 +89,7 @@ class AdaptedModule(LightningModule):
         compared = self._compared[positions]
         if not self._shape:  # The Loop's first call also studies the source images.
             self._shape = self.loop.unadapted(images[:1]).shape[1:]
-        if self.loop.method.parts.schedule.whole_set:
+        if self.schedule.whole_set:
             self._passes(images, indices, positions)
         logits: list[Tensor] = []
         for unit in torch.arange(len(images)).split(self.loop.unit_size(images)):
@@ -164,11 +158,10 @@ class AdaptedModule(LightningModule):
     def _enter(self, stream: int) -> None:
         if stream != self._stream and self._keeps_state:
             self._save()
-            state, sample = self.journal.state(stream), self.loop.method.parts.schedule.sample
-            self.load_stream(state)
-            if sample and not state:  # Every device studies the same sample, and so comes to the same model.
+            begun = self.load_stream(stream)
+            if self.schedule.sample and not begun:  # Every device studies the same sample, and comes to the same model.
                 started, position = time.perf_counter(), next(s.start for s in self.data.spans if s.stream == stream)
-                batches = self.data.sample(stream, sample, self.studied_at_once)
+                batches = self.data.sample(stream, self.schedule.sample, self.inputs.batch_size(STUDIED_AT_ONCE))
                 self.loop.study(as_floats(batch, self.dtype) for batch in batches)
                 self.journal.add(self._work(position, started))
         self._stream = stream

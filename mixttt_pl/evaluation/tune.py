@@ -4,10 +4,9 @@ import json
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +23,12 @@ from mixttt_pl.data.corruptions.names import CLEAN, VALIDATION
 from mixttt_pl.data.images import Selection, readable
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.order import Shift
-from mixttt_pl.evaluation.inputs import Inputs, contents
+from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.evaluation.request import Request
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed, setting
 from mixttt_pl.models.checkpoint import fingerprint
-from mixttt_pl.source.summarise import summary_for
 from mixttt_pl.storage.claims import TRIALS, TUNED, claim, read_claim, write_claim
 from mixttt_pl.storage.files import write_json, write_text
 from mixttt_pl.storage.migrations import FORMAT_VERSION, read
@@ -58,12 +56,12 @@ def tune(
     search: dict[str, Any] | None = None,
     minutes: float | None = None,
     trials: int | None = None,
-    on_trial: Callable[[Trial], None] = lambda trial: None,
-    on_check: Callable[[str], None] = lambda line: None,
+    say: Callable[[str], None] = lambda line: None,
 ) -> list[Trial]:
     """Does what is left of a search in `out`, writes tuned.yaml there, and gives all the trials.
 
-    The search ends after so many `minutes` or `trials`, whichever comes first. With neither, it takes ten minutes.
+    The search ends after so many `minutes` or `trials`, whichever comes first. With neither, it takes ten minutes. A
+    trial that the budget cuts short is dropped. `say` gets a line about the check of the model, and one for each trial.
     """
     refuse_torchrun("It uses one device.")
     minutes = DEFAULT_MINUTES if minutes is None and trials is None else minutes
@@ -71,19 +69,16 @@ def tune(
     check_count("--trials", 1 if trials is None else trials)
     stored = read_claim(out)
     request = stored.applied_to(request)
-    method, seed = request.method, request.seed_everything
     precision = full_precision_name(request.trainer.get("precision"))
-    request = replace(request, data=_validation_only(request.data, method))
-    inputs = Inputs(request, "validate")
+    inputs = Inputs(replace(request, data=_validation_only(request.data, request.method), health=False), "validate")
     if not inputs.task.one_label:
         raise ValueError(
             f"tune ranks trials by the error in each image's class, and this model's task is {inputs.task.name}. "
             "Compare settings with `mixttt benchmark` on images that are not the test set."
         )
-    method = method.for_model(inputs.network)
+    method, batch_size = inputs.method, inputs.options.batch_size
     space = search_space(method, search, len(inputs.classes))
-    source, shifts, batch_size = inputs.source_for(method, seed), inputs.shifts(seed), inputs.options.batch_size
-    source_summary = summary_for(inputs.network, inputs.options.summary, source is not None)
+    contents, shifts = inputs.contents(), inputs.shifts
     identity = {
         "method": method.describe(),
         "weights": fingerprint(inputs.network),
@@ -94,9 +89,9 @@ def tune(
         "minutes": minutes,
         "trial_count": trials,
         "precision": precision,
-        "seed": seed,
+        "seed": inputs.seed,
         "preprocessing": inputs.preprocessing,
-        "contents": asdict(contents(inputs, method, source, source_summary, shifts)),
+        "contents": asdict(contents),
     }
     with claim(out, identity):
         earlier = read(out / TRIALS, "trials")["trials"] if (out / TRIALS).exists() else []
@@ -105,19 +100,19 @@ def tune(
             return done
         device = one_device(request.trainer.get("accelerator", "auto"))
         if line := inputs.check(device):
-            on_check(line)
+            say(line)
         write_claim(out, identity, stored.implied)
-        network, images = inputs.network.to(device), source.images if source else None
-
-        def make_loop(method: Method) -> Loop:
-            return Loop(network, method, source=images, summary=source_summary, seed=seed, precision=precision)
-
-        samples, seconds = list(map(_sample, shifts)), math.inf if minutes is None else 60 * minutes
-        further = run_trials(method, space, make_loop, samples, batch_size, seconds, seed, list(done), trials)
-        for trial in islice(further, trials and max(trials - len(done), 0)):
-            done.append(trial)
+        inputs.network.to(device)
+        samples = list(map(_sample, shifts))
+        deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes) - sum(t.seconds for t in done)
+        while settings := next_settings(method, space, done, trials, inputs.seed):
+            started = time.monotonic()
+            error = _error(inputs.loop(changed(method, settings), precision), samples, batch_size, deadline)
+            if error is None:
+                break
+            done.append(Trial(settings, error, time.monotonic() - started))
             write_json(out / TRIALS, {"format_version": FORMAT_VERSION, **identity, "trials": list(map(asdict, done))})
-            on_trial(trial)
+            say(f"{error:6.2f}% in {done[-1].seconds:.0f} s with {settings}")
         if not done:
             raise ValueError("The budget ended before one trial did. Raise --minutes or lower --data.limit.")
         config = {"method": changed(method, best(done).settings).describe(), "data": {"batch_size": batch_size}}
@@ -181,39 +176,18 @@ def search_space(method: Method, given: dict[str, Any] | None, classes: int) -> 
     return space
 
 
-def run_trials(
-    method: Method,
-    space: dict[str, BaseDistribution],
-    make_loop: Callable[[Method], Loop],
-    samples: list[Sample],
-    batch_size: int,
-    seconds: float,
-    seed: int,
-    earlier: list[Trial],
-    count: int | None = None,
-) -> Iterator[Trial]:
-    """First the method as it stands, then Optuna's proposals. A trial that the budget cuts short is dropped.
-
-    The `earlier` trials of an interrupted search count against the budget, and are not run again. If the `count`
-    of trials is known, the first proposals cover each range evenly, since a few random ones may all fall together.
-    """
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    spread, done = list(_spread(space, min(count - 1, BLIND_TRIALS) if count else 0, seed)), list(earlier)
-    deadline = time.monotonic() + seconds - sum(trial.seconds for trial in earlier)
-    as_given = {name: setting(method, name) for name in space}
-    while settings := _proposal(space, done, spread[len(done) - 1 :], seed) if done else as_given:
-        started = time.monotonic()
-        error = _error(make_loop(changed(method, settings)), samples, batch_size, deadline)
-        if error is None:
-            return
-        done.append(Trial(settings, error, time.monotonic() - started))
-        yield done[-1]
-
-
-def _proposal(
-    space: dict[str, BaseDistribution], done: list[Trial], first: list[dict[str, float]], seed: int
+def next_settings(
+    method: Method, space: dict[str, BaseDistribution], done: list[Trial], count: int | None, seed: int
 ) -> dict[str, Any] | None:
-    """Settings not yet tried, or None once a small grid runs out. A resumed search gets those of an unbroken one."""
+    """First the method's own, then Optuna's proposals. None after `count` trials, or once a small grid runs out.
+
+    They rest on the arguments alone, so a resumed search gets those of an unbroken one.
+    """
+    if not done:
+        return {name: setting(method, name) for name in space}
+    if count and len(done) >= count:
+        return None
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
     # Optuna takes only single values as choices, so it chooses among their keys.
     listed = {name: kind.choices for name, kind in space.items() if isinstance(kind, CategoricalDistribution)}
     choices = {name: {_key(value): value for value in values} for name, values in listed.items()}
@@ -224,30 +198,33 @@ def _proposal(
         values = {name: _key(value) if name in choices else value for name, value in trial.settings.items()}
         with suppress(ValueError):  # The method as given may lie outside the space.
             study.add_trial(optuna.create_trial(params=values, distributions=keyed, value=trial.error))
-    for point in first:
+    # If their number is known, the first proposals cover each range evenly: a few random ones may all fall together.
+    for point in _spread(space, min(count - 1, BLIND_TRIALS) if count else 0, seed)[len(done) - 1 :]:
         study.enqueue_trial(point)
     for _ in range(ATTEMPTS):
         proposal = study.ask(keyed)
-        settings = {
-            name: choices[name][value] if name in choices else _rounded(value, space[name])
-            for name, value in proposal.params.items()
-        }
+        settings = dict(proposal.params)
+        for name, value in settings.items():
+            if name in choices:
+                settings[name] = choices[name][value]
+            elif isinstance(space[name], FloatDistribution):
+                settings[name] = float(f"{value:.2g}")
         if _key(settings) not in errors:
             return settings
         study.tell(proposal, errors[_key(settings)])
     return None
 
 
-def _spread(space: dict[str, BaseDistribution], count: int, seed: int) -> Iterator[dict[str, float]]:
+def _spread(space: dict[str, BaseDistribution], count: int, seed: int) -> list[dict[str, float]]:
     """Each range is cut into `count` equal parts, and the middle of each part is taken once."""
+
+    def at(share: float, kind: FloatDistribution | IntDistribution) -> float:
+        value = kind.low * (kind.high / kind.low) ** share if kind.log else kind.low + (kind.high - kind.low) * share
+        return round(value) if isinstance(kind, IntDistribution) else value
+
     ranges = {name: kind for name, kind in space.items() if isinstance(kind, FloatDistribution | IntDistribution)}
-    for shares in qmc.LatinHypercube(len(ranges), scramble=False, rng=seed).random(count).tolist():
-        values = {}
-        for (name, kind), share in zip(ranges.items(), shares, strict=True):
-            low, high = kind.low, kind.high
-            value = low * (high / low) ** share if kind.log else low + (high - low) * share
-            values[name] = round(value) if isinstance(kind, IntDistribution) else value
-        yield values
+    points = qmc.LatinHypercube(len(ranges), scramble=False, rng=seed).random(count).tolist()
+    return [dict(zip(ranges, map(at, shares, ranges.values()), strict=True)) for shares in points]
 
 
 def _is_count(method: Method, name: str) -> bool:
@@ -260,10 +237,6 @@ def _is_count(method: Method, name: str) -> bool:
 def _key(settings: Any) -> str:
     """Equal for equal settings, whether they are lists or tuples, and 1 or 1.0."""
     return str(json.loads(json.dumps(settings, sort_keys=True, default=str), parse_int=float))
-
-
-def _rounded(value: Any, distribution: BaseDistribution) -> Any:
-    return float(f"{value:.2g}") if isinstance(distribution, FloatDistribution) else value
 
 
 def _error(loop: Loop, samples: list[Sample], batch_size: int, deadline: float) -> float | None:

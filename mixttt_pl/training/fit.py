@@ -2,8 +2,8 @@
 
 import json
 import re
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 
 from mixttt_pl.data.options import DataOptions
 from mixttt_pl.models import checkpoint
-from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.storage.claims import Claim, Identity, claim, read_claim, write_claim
 from mixttt_pl.storage.files import write_text
 from mixttt_pl.storage.identity import array_digest
@@ -23,7 +22,7 @@ from mixttt_pl.storage.presets import find_checkpoint
 from mixttt_pl.storage.tensors import write_tensors
 from mixttt_pl.training.module import SourceModule, check_converging
 from mixttt_pl.training.recipe import Recipe
-from mixttt_pl.training.start import Training, prepare
+from mixttt_pl.training.start import FitRequest, Training, prepare
 from mixttt_pl.training.trainer import log_settings, make_trainer
 
 LAST, FINAL = "last.ckpt", "model.ckpt"
@@ -33,20 +32,6 @@ DECISIVE = {*LENGTH, "min_epochs", "min_steps", "limit_train_batches", "overfit_
 DECISIVE |= {"accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm", "sync_batchnorm"}
 # Lightning's callbacks that change the weights.
 DECISIVE_CALLBACKS = "EarlyStopping|GradientAccumulationScheduler|ModelPruning|WeightAveraging|Finetuning"
-
-
-@dataclass(frozen=True, kw_only=True)
-class FitRequest:
-    """Each field is the command line's option of that name, and `trainer` holds the Trainer's arguments."""
-
-    model: ModelOptions
-    recipe: Recipe
-    data: DataOptions
-    seed_everything: int = 0
-    pretrained: bool = False
-    init_from: str | None = None
-    ckpt_path: str | None = None
-    trainer: dict[str, Any] = field(default_factory=dict)
 
 
 def fit(request: FitRequest, out: Path, config: dict[str, Any]) -> Training | None:
@@ -61,34 +46,26 @@ def fit(request: FitRequest, out: Path, config: dict[str, Any]) -> Training | No
         begun = Claim(**read_resumable(given)["fit"])
     request = begun.applied_to(request)
     recipe = _with_flip(request.recipe, request.data, begun)
-    training = prepare(request.model, request.data, request.seed_everything, request.pretrained, request.init_from)
-    if training.lost_classifier and recipe.freeze_encoder and not recipe.class_weight:
-        raise ValueError(
-            f"The classes of {request.init_from} are not those of the training images, so it needs a new last "
-            "layer, which --recipe.class_weight 0 would leave untrained."
-        )
-    trainer = _trainer(request.trainer, out)
+    training, trainer = prepare(request), _trainer(request.trainer, out)
     config["recipe"]["flip"] = recipe.flip
     config["model"] |= {"backbone": training.architecture.backbone, "norm": training.architecture.norm}
     identity = _identity(training, recipe, config["trainer"], trainer)
     identity["continued_from"] = given and _check_continues(given, identity)
-    with ExitStack() as stack:
-        if trainer.is_global_zero:
-            stack.enter_context(claim(out, identity, **{k: config[k] for k in ("model", "pretrained", "init_from")}))
+    first, facts = trainer.is_global_zero, {key: config[key] for key in ("model", "pretrained", "init_from")}
+    with claim(out, identity, **facts) if first else nullcontext():
+        if first:
             write_text(out / "config.yaml", yaml.safe_dump(config))
         if not (out / FINAL).exists() or checkpoint.read(out / FINAL).get("unfinished"):
-            if trainer.is_global_zero:
+            if first:
                 write_claim(out, identity, begun.implied)
-            module = SourceModule(training.network, recipe, len(training.data.training.classes), training.data.seed)
-            module.record = training.data.record() | {"fit": {"identity": identity, "implied": begun.implied}}
-            resumed = out / LAST if (out / LAST).exists() else given
-            if resumed:
+            module = SourceModule(training, recipe, {"identity": identity, "implied": begun.implied})
+            if resumed := out / LAST if (out / LAST).exists() else given:
                 read_resumable(resumed)
             trainer.fit(module, datamodule=training.data, ckpt_path=resumed, weights_only=True)
             unfinished = _stopped_early(trainer)
-            if trainer.is_global_zero:
+            if first:
                 _finish(training, trainer, out, config, unfinished)
-    return training if trainer.is_global_zero else None
+    return training if first else None
 
 
 def read_resumable(path: Path) -> dict[str, Any]:

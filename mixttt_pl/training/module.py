@@ -24,17 +24,18 @@ from mixttt_pl.models.network import Network
 from mixttt_pl.models.precision import ambient_dtype, region
 from mixttt_pl.models.weights.state_dicts import not_finite
 from mixttt_pl.training.recipe import MuonAdam, Recipe
+from mixttt_pl.training.start import Training
 
 
 class SourceModule(LightningModule):
     """Joint training on batches of uint8 images and labels."""
 
-    def __init__(self, network: Network, recipe: Recipe, classes: int, seed: int = 0) -> None:
+    def __init__(self, training: Training, recipe: Recipe, claim: dict[str, Any]) -> None:
         super().__init__()
-        self.network, self.recipe, self.seed = network.train(), recipe, seed
-        self.accuracy = MulticlassAccuracy(max(classes, 2), average="micro")
-        self.record: dict[str, Any] = {}
-        """What each checkpoint keeps beside the network."""
+        network, data = training.network, training.data
+        self.network, self.recipe, self.seed = network.train(), recipe, data.seed
+        self.accuracy = MulticlassAccuracy(len(data.training.classes), average="micro")
+        self._record = data.record() | {"fit": claim}
         self._earlier_batches: int | None = None
         if recipe.freeze_encoder:
             network.encoder.requires_grad_(False).eval()
@@ -110,7 +111,7 @@ class SourceModule(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(header(self.network), **self.record)
+        checkpoint.update(header(self.network), **self._record)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # Each start has the whole of its time limit, and saves to its own folder.

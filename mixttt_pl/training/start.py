@@ -1,7 +1,7 @@
 """The network and the data that `fit` starts from."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -24,6 +24,21 @@ from mixttt_pl.source.summary import FEWEST_IMAGES
 from mixttt_pl.storage.identity import digest
 from mixttt_pl.storage.presets import find_checkpoint
 from mixttt_pl.storage.tensors import read_tensors
+from mixttt_pl.training.recipe import Recipe
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitRequest:
+    """Each field is the command line's option of that name, and `trainer` holds the Trainer's arguments."""
+
+    model: ModelOptions
+    recipe: Recipe
+    data: DataOptions
+    seed_everything: int = 0
+    pretrained: bool = False
+    init_from: str | None = None
+    ckpt_path: str | None = None
+    trainer: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -33,8 +48,6 @@ class Training:
     network: Network
     data: SourceData
     start: str | None
-    lost_classifier: bool = False
-    """Whether those weights were for other classes, so that the last layer is new."""
 
     @property
     def architecture(self) -> Architecture:
@@ -51,9 +64,9 @@ class Training:
         return summarise(network, images, count=count, check=False).to_dict()
 
 
-def prepare(model: ModelOptions, options: DataOptions, seed: int, pretrained: bool, init_from: str | None) -> Training:
-    options = replace(options, source=options.images or options.source)
-    donor = _donor(init_from, model, options) if init_from else None
+def prepare(request: FitRequest) -> Training:
+    model, options = request.model, replace(request.data, source=request.data.images or request.data.source)
+    donor = _donor(request.init_from, model, options) if request.init_from else None
     if donor is None:
         base = default_architecture(model.backbone or Architecture.backbone)
     else:
@@ -67,17 +80,22 @@ def prepare(model: ModelOptions, options: DataOptions, seed: int, pretrained: bo
     if architecture.head == "rotation" and not isinstance(architecture.image_size, int):
         raise ValueError("A rotation head needs square images: give --model.image_size one side.")
     earlier = donor.record if donor and donor.record.get("held_out") is not None and options.holdout is None else None
-    data = SourceData(options, architecture.preprocessing, seed, earlier)
+    data = SourceData(options, architecture.preprocessing, request.seed_everything, earlier)
     if architecture.classes not in (None, data.training.classes):
         raise ValueError("fit takes the class names from the data: leave out --model.classes.")
     pixel_range = data.deep_range and list(data.deep_range)
     architecture = replace(architecture, classes=data.training.classes, pixel_range=pixel_range)
-    network = build(architecture, pretrained and not donor)
+    network = build(architecture, request.pretrained and not donor)
     network.layout = None
-    if donor is not None:
-        start = digest([checkpoint.fingerprint(donor.network), donor.classes])
-        return Training(network, data, start, lost_classifier=not start_from(network, donor.network))
-    return Training(network, data, checkpoint.fingerprint(network.encoder) if pretrained else None)
+    if donor is None:
+        return Training(network, data, checkpoint.fingerprint(network.encoder) if request.pretrained else None)
+    kept_classifier = start_from(network, donor.network)
+    if request.recipe.freeze_encoder and not (kept_classifier or request.recipe.class_weight):
+        raise ValueError(
+            f"The classes of {request.init_from} are not those of the training images, so it needs a new last "
+            "layer, which --recipe.class_weight 0 would leave untrained."
+        )
+    return Training(network, data, digest([checkpoint.fingerprint(donor.network), donor.classes]))
 
 
 def _donor(name: str, model: ModelOptions, options: DataOptions) -> Opened:

@@ -23,7 +23,7 @@ from mixttt_pl import adapt, load
 from mixttt_pl.data.options import DataOptions, ShiftOptions
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.shifts import match_labels
-from mixttt_pl.evaluation.evaluate import evaluate
+from mixttt_pl.evaluation.evaluate import Evaluation
 from mixttt_pl.evaluation.inputs import read_partners
 from mixttt_pl.evaluation.request import Request
 from mixttt_pl.methods.settings import changed, read_method
@@ -223,7 +223,7 @@ def hparams(run):
 def test_callbacks_get_logits_and_labels_and_tensorboard_follows_the_stream(own, train):
     method, data = read_method("mixtent"), ShiftOptions(images=str(train), source=str(train), shifts="fog")
     request = Request(ckpt_path=str(own("mixtent")[3]), method=method, data=replace(data, batch_size=16, limit=40))
-    found = evaluate(replace(request, trainer={"callbacks": [Watch()], "accelerator": "cpu"}), RUN)
+    found = Evaluation(replace(request, trainer={"callbacks": [Watch()], "accelerator": "cpu"}), RUN).run()
     wrong = torch.cat([outputs["logits"].argmax(1) != outputs["labels"] for outputs, _ in Watch.seen]).float()
     assert 100 * wrong.mean().item() == pytest.approx(found.mean.scores["error"]) and wrong.any()
     _, tags = Watch.seen[1]

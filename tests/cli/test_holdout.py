@@ -15,12 +15,13 @@ from mixttt_pl.evaluation.request import Request
 from mixttt_pl.methods.settings import read_method
 
 
+def inputs(checkpoint, method="source", **options):
+    data = ShiftOptions(source="train", **options)
+    return Inputs(Request(ckpt_path=str(checkpoint), method=read_method(method), data=data), "validate")
+
+
 def scored(checkpoint, **options):
-    images = (
-        Inputs(Request(ckpt_path=str(checkpoint), data=ShiftOptions(source="train", **options)), "validate")
-        .shifts(0)[0]
-        .images
-    )
+    images = inputs(checkpoint, **options).shifts[0].images
     return [Path(images.path(row)) for row in range(len(images))]
 
 
@@ -37,8 +38,7 @@ def test_the_same_pictures_are_held_out_after_the_folder_changes(rotation):
     held[0] = held[0].rename(held[0].with_name("renamed.png"))
     held.pop().unlink()
     assert scored(rotation) == held
-    inputs = Inputs(Request(ckpt_path=str(rotation), data=ShiftOptions(source="train")), "validate")
-    pooled, lazy = (inputs.source_for(read_method(name), 0) for name in ("mixttt", "auto"))
+    pooled, lazy = (inputs(rotation, name).source for name in ("mixttt", "auto"))
     assert len(pooled.images) == 38 and lazy.record == pooled.record and not torch.is_tensor(lazy.images)
     with pytest.raises(ValueError, match="held out 4 images, and was trained on the rest"):
         scored(rotation, holdout=5)

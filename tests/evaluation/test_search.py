@@ -3,9 +3,6 @@
 import json
 import math
 from dataclasses import asdict
-from itertools import islice
-
-import pytest
 
 from mixttt_pl.evaluation import tune
 from mixttt_pl.methods.method import Method
@@ -14,15 +11,11 @@ from mixttt_pl.methods.tent import Entropy
 METHOD = Method(objective=Entropy(), lr=1.0)
 
 
-@pytest.fixture(autouse=True)
-def error_from_the_rate(monkeypatch):
-    monkeypatch.setattr(tune, "_error", lambda method, *_: abs(math.log10(method.lr) + 3))
-
-
 def trials(given, count, earlier=()):
-    space = tune.search_space(METHOD, given, 10)
-    found = tune.run_trials(METHOD, space, lambda method: method, [], 8, math.inf, 0, list(earlier), 9)
-    return list(islice(found, count))
+    space, done = tune.search_space(METHOD, given, 10), list(earlier)
+    while settings := tune.next_settings(METHOD, space, done, 9, 0):
+        done.append(tune.Trial(settings, abs(math.log10(settings["lr"]) + 3), 0))
+    return done[len(earlier) :][:count]
 
 
 def test_a_resumed_search_goes_on_as_an_unbroken_one():
