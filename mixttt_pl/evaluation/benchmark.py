@@ -16,7 +16,7 @@ import yaml
 from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST
 from mixttt_pl.evaluation.evaluate import Evaluation
 from mixttt_pl.evaluation.inputs import Inputs
-from mixttt_pl.evaluation.request import ClassPath, Request, parse_request
+from mixttt_pl.evaluation.request import ClassPath, Request, is_stage, parse_request
 from mixttt_pl.storage.claims import RESULTS
 from mixttt_pl.storage.files import write_text
 from mixttt_pl.storage.presets import find_config, merged, read_yaml
@@ -229,6 +229,9 @@ def _parts(request: Request, shifts: list[str], severity: int) -> Iterator[tuple
 
 def _run(cell: Cell, on_start: Callable[[str], None]) -> None:
     request, config = parse_request(cell.config, str(cell.folder)), cell.config
+    own = {name: value for name, value in config["method"].items() if not is_stage(name)}
+    if own != config["method"]:  # `mixttt test` takes no setting by its name alone from a file.
+        config = config | {"method": own | request.method.describe()}
     if request.trainer.get("devices", 1) == 1:
         Evaluation(request, cell.folder).run(config, on_start)
         return

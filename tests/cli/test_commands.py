@@ -69,6 +69,19 @@ def test_a_second_benchmark_does_only_the_missing_cells(contrastive, photos, tra
     ]
 
 
+def test_a_cells_config_repeats_it_where_its_row_gives_settings_by_name(contrastive, photos, train):
+    methods = {"lame": {"lame.neighbours": 2, "memory_limit": 8}, "mixtent": {"test_weight": [0.5, 0.6]}}
+    rows = [{"config": name, "method": method} for name, method in methods.items()]
+    data = {"images": str(photos), "source": str(train)}
+    flags = [f"--methods={json.dumps(rows)}", f"--data={json.dumps(data)}", '--trainer={"logger": false}']
+    mixttt("benchmark", *flags, "--ckpt_path", contrastive, "--shifts=[clean]", "--out=table")
+    for name in methods:
+        cell = Path("table/cells", name, "seed0/clean")
+        mixttt("test", "-c", cell / "config.yaml", "--out", name)
+        assert results(Path(name))["method"] == results(cell)["method"] != read_method(name).describe()
+    assert yaml.safe_load(Path("lame/config.yaml").read_text())["method"]["memory_limit"] == 8
+
+
 @pytest.mark.parametrize("command", ["benchmark", "tune"])
 def test_a_finished_cell_or_trial_is_freed_before_the_next(command, contrastive, photos, train, monkeypatch):
     start, loops, held = Loop.__init__, weakref.WeakSet(), []
