@@ -93,7 +93,7 @@ def streams(columns: Columns) -> Iterator[Record]:
                 "Method": f"`{method}`",
                 "Unadapted": error(group, "source_error"),
                 "Error": error(group),
-                "Difference": difference(paired.against_source(group)),
+                "Difference": difference(paired.against(group)),
                 "Its worst shift": worst_shift(group),
             }
 
@@ -110,7 +110,7 @@ def field(columns: Columns) -> Iterator[Record]:
                 "Streams": name,
                 "Unadapted": error(auto, "source_error"),
                 **{f"`{method}`": error(groups.get(method)) for method in ("norm", "tent", "auto")},
-                "Difference": difference(paired.against_source(auto)),
+                "Difference": difference(paired.against(auto)),
                 "Worst stream": worst_shift(auto),
                 "Worst in balanced error": worst_shift(auto, balanced=True),
             }
@@ -119,7 +119,7 @@ def field(columns: Columns) -> Iterator[Record]:
 def tasks(columns: Columns) -> Iterator[Record]:
     for name, groups in columns.items():
         if groups.keys() >= {"auto", "norm", "tent"}:
-            auto, gains = groups["auto"], {f"`{row}`": paired.against_source(group) for row, group in groups.items()}
+            auto, gains = groups["auto"], {f"`{row}`": paired.against(group) for row, group in groups.items()}
             resampled = paired.resampled(auto, None)
             shifts = {cell.shift[0]: paired.resampled_difference(resampled, cell.shift) for cell in auto.cells}
             worst = max(shifts, key=lambda shift: shifts[shift].mean)
@@ -136,7 +136,7 @@ def tasks(columns: Columns) -> Iterator[Record]:
 
 def effects(plain: Group, mixed: Group) -> Record:
     return {
-        "Against no adaptation": difference(paired.against_source(plain)),
+        "Against no adaptation": difference(paired.against(plain)),
         "Mixing": difference(paired.against(mixed, plain), digits=2),
     }
 

@@ -89,7 +89,7 @@ class Method:
         object.__setattr__(self, "stages", tuple(self.stages))
         check_bounds(self)
         if self.lr not in ("auto", "published"):
-            check_range("lr", self.lr or 0, 0)  # type: ignore[arg-type]
+            check_range("lr", self.lr, 0)  # type: ignore[arg-type]
         self._check_combination()
 
     def _check_combination(self) -> None:

@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 from scipy import stats
@@ -156,14 +156,11 @@ def difference(
     return Difference(len(change), len(set(image)), mean, low, high, fixed, broken, max(len(by_seed), 1))
 
 
-def against(group: Group, base: Group | None, balanced: bool = False) -> Difference | None:
+def against(group: Group, base: Group | None = None, balanced: bool = False) -> Difference | None:
     """Without a base, against no adaptation. `balanced`: each of a shift's classes counts the same."""
     if not group.task.one_label:
         return resampled_difference(resampled(group, base))
     return against_column(group, base or group, "prediction" if base else "source_prediction", balanced)
-
-
-against_source = partial(against, base=None)
 
 
 @lru_cache(maxsize=32)

@@ -45,6 +45,7 @@ def test_a_refused_batch_leaves_the_stream_as_it_was(images, cause):
         ("ttt", {"setps": 3}, TypeError, "Unknown setting setps"),
         ("ttt", {"steps": 1.5}, TypeError, "whole number"),
         ("ttt", {"lr": -1}, ValueError, "lr must be at least 0"),
+        ("tent", {"lr": None}, TypeError, "lr must be a number"),
         ("ttt", {"reset": "always"}, ValueError, "sample, batch, never"),
         ("tttt", {}, ValueError, "neither a file nor a preset"),
         ("mixttt", {}, ValueError, "needs source images"),

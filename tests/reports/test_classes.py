@@ -16,7 +16,7 @@ from mixttt_pl.evaluation.confusion import confusion_figure
 from mixttt_pl.evaluation.results import Run, read_run
 from mixttt_pl.reports.classes import clear_falls, falls
 from mixttt_pl.reports.groups import Group
-from mixttt_pl.reports.paired import against_source
+from mixttt_pl.reports.paired import against
 from mixttt_pl.reports.printing import print_run
 from mixttt_pl.reports.report import compare
 from mixttt_pl.tasks.metrics import ranking_score
@@ -58,7 +58,7 @@ def test_a_lost_class_is_named_before_a_lower_error(monkeypatch, capsys):
     assert report.tables["recall"].rows[0] == ["auto", "crack", 100, 100, 60, -40, 0, 40, "yes"]
     assert report.tables["balanced"].rows == [["auto", pytest.approx(100 / 18), 20, 10]]
     assert [name for name, figures in report.figures.items() if figures] == ["recall"]  # None of a single point.
-    balanced = against_source(Group("auto", [run]), balanced=True)
+    balanced = against(Group("auto", [run]), balanced=True)
     assert balanced.mean == pytest.approx(20 - 100 / 18) and 8 < balanced.low < balanced.mean < balanced.high < 21
     monkeypatch.setattr("mixttt_pl.reports.printing.read_run", lambda folder: run)
     print_run(run.results, STORED)
