@@ -64,7 +64,11 @@ def image_moments(values: Tensor) -> Tensor:
 def batch_moments(values: Tensor) -> Tensor:
     """The mean of `image_moments` over the images."""
     values, places = precise(values), [0, *range(2, values.ndim)]
-    return torch.cat([values.mean(places), values.square().mean(places)])
+    if values.ndim == 2 or not values.is_contiguous():
+        return torch.cat([values.mean(places), values.square().mean(places)])
+    # Where each channel's values lie together, a norm is several times as fast, and needs no copy of them.
+    squares = torch.linalg.vector_norm(values, dim=places[1:]).square().sum(0)
+    return torch.cat([values.sum(places), squares]).mul_(values.shape[1] / values.numel())
 
 
 def apply_affine(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
@@ -91,7 +95,7 @@ class Normalisation:
 
 
 class NormLayer:
-    """Wraps one BatchNorm or GroupNorm by hooks, so that a subclass's own `forward` still runs."""
+    """Wraps the `forward` of one BatchNorm or GroupNorm, which may be a subclass's own. Hooks would cost more."""
 
     def __init__(self, name: str, number: int, layer: Any, normalisation: Normalisation) -> None:
         self.key = str(number)
@@ -101,12 +105,9 @@ class NormLayer:
         # In training mode, SyncBatchNorm would mix the streams of all devices.
         trains_alone = isinstance(layer, _BatchNorm) and not isinstance(layer, nn.SyncBatchNorm)
         self._can_train = self.stores_statistics and trains_alone
-        self._replaced: dict[str, Tensor] = {}
         self._listener: Callable[[Tensor, Tensor], object] | None = None
-        self._momentum = getattr(layer, "momentum", None)
         self._folded: tuple[Affine | None, dict[str, Tensor]] = None, {}
-        layer.register_forward_pre_hook(self._before)
-        layer.register_forward_hook(self._after, always_call=True)
+        self._own_forward, layer.forward = layer.forward, self._forward
 
     def normalising_by(self, mean: Tensor, variance: Tensor) -> Affine:
         """The map of its input that makes a BatchNorm act as if it had stored these statistics."""
@@ -121,57 +122,62 @@ class NormLayer:
         else:
             listener(*channel_moments(values.detach()))
 
-    def _before(self, layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
-        values, statistics, correction = inputs[0], self._normalisation.statistics, self._normalisation.correction
-        if not self.stores_statistics or values.numel() == values.shape[1]:  # One value a channel has no variance.
-            statistics = "source"
-        affine = correction(self, values) if correction else None
+    def _forward(self, values: Tensor, *others: Any, **named: Any) -> Any:
+        layer, statistics, correction = self.layer, self._normalisation.statistics, self._normalisation.correction
+        if statistics != "source" and (not self.stores_statistics or values.numel() == values.shape[1]):
+            statistics = "source"  # One value a channel has no variance.
+        affine, buffers = correction(self, values) if correction else None, {}
+        listener, self._listener = self._listener, None
+        flags = vars(layer)  # nn.Module's own __setattr__ costs more than a small layer's arithmetic.
+        momentum = flags.get("momentum")
         if self._can_train:
-            _set_flags(layer, training=statistics in ("batch", "running"), track_running_stats=statistics != "batch")
-            if self._listener:  # At this momentum, it writes the batch's statistics into the scratch buffers.
-                _set_flags(layer, track_running_stats=True, momentum=1.0)
-                self._replace({name: torch.zeros_like(layer._buffers[name]) for name in TRACKED})
-        elif statistics in ("batch", "running"):
-            return (apply_affine(values, *self._as_if_training(values, statistics)), *inputs[1:])
-        if statistics == "prior":
-            own = torch.var_mean(values.detach().to(layer.running_mean.dtype), [0, *range(2, values.ndim)])
-            share = 1 / (PRIOR_IMAGES + 1)
-            mean, variance = layer.running_mean.lerp(own[1], share), layer.running_var.lerp(own[0], share)
-            self._replace({"running_mean": mean, "running_var": variance})
-        if affine is None:
-            return None
-        if self._can_train and statistics == "source" and affine[0].ndim == 1 and not affine[0].requires_grad:
+            flags["training"], flags["track_running_stats"] = statistics in ("batch", "running"), statistics != "batch"
+        if listener:  # At this momentum, it writes the batch's statistics into the scratch buffers.
+            flags.update(track_running_stats=True, momentum=1.0)
+            buffers = {name: torch.zeros_like(layer._buffers[name]) for name in TRACKED}
+        elif statistics == "prior":
+            buffers = self._with_prior(values)
+        elif statistics != "source" and not self._can_train:
+            affine, buffers = self._as_if_training(values, statistics)
+        if (
+            affine
+            and self._can_train
+            and statistics == "source"
+            and affine[0].ndim == 1
+            and not affine[0].requires_grad
+        ):
             # Folding spares a pass over the activations, and a map that stays the same is folded once.
             if affine is not self._folded[0]:
                 self._folded = affine, folded(layer, *affine)
-            self._replace(self._folded[1])
-            return None
-        return (apply_affine(values, *affine), *inputs[1:])
-
-    def _as_if_training(self, values: Tensor, statistics: Statistics) -> Affine:
-        """For a frozen BatchNorm, which has no training mode."""
-        mean, variance = channel_moments(values)
-        if statistics == "running":
-            count, buffers = values.numel() / values.shape[1], self.layer._buffers
-            buffers["running_mean"].data.lerp_(mean.detach().to(buffers["running_mean"]), 0.1)
-            buffers["running_var"].data.lerp_(variance.detach().to(buffers["running_var"]) * count / (count - 1), 0.1)
-            self._replace({name: buffers[name].clone() for name in ("running_mean", "running_var")})
-        return self.normalising_by(mean, variance)
-
-    def _replace(self, buffers: dict[str, Tensor]) -> None:
-        self._replaced = {name: self.layer._buffers[name] for name in buffers}
-        self.layer._buffers.update(buffers)
-
-    def _after(self, layer: Any, inputs: tuple[Tensor, ...], _: Any) -> None:
-        if self._replaced:
-            used = {name: layer._buffers[name] for name in self._replaced}
-            layer._buffers.update(self._replaced)
-            listener, self._listener, self._replaced = self._listener, None, {}
+            affine, buffers = None, self._folded[1]
+        stored = layer._buffers
+        flags["_buffers"] = stored | buffers if buffers else stored
+        try:
+            output = self._own_forward(apply_affine(values, *affine) if affine else values, *others, **named)
+        finally:
+            flags["_buffers"] = stored
             if listener:
-                _set_flags(layer, momentum=self._momentum)
-                biased = 1 - inputs[0].shape[1] / inputs[0].numel()
-                listener(precise(used["running_mean"]), precise(used["running_var"]) * biased)
+                flags["momentum"] = momentum
+        if listener:
+            biased = 1 - values.shape[1] / values.numel()
+            listener(precise(buffers["running_mean"]), precise(buffers["running_var"]) * biased)
+        return output
 
+    def _with_prior(self, values: Tensor) -> dict[str, Tensor]:
+        """The stored statistics, moved towards those of the values."""
+        layer, share = self.layer, 1 / (PRIOR_IMAGES + 1)
+        variance, mean = torch.var_mean(values.detach().to(layer.running_mean.dtype), [0, *range(2, values.ndim)])
+        return {
+            "running_mean": layer.running_mean.lerp(mean, share),
+            "running_var": layer.running_var.lerp(variance, share),
+        }
 
-def _set_flags(layer: nn.Module, **flags: object) -> None:
-    vars(layer).update(flags)  # nn.Module's own __setattr__ costs more than a small layer's arithmetic.
+    def _as_if_training(self, values: Tensor, statistics: Statistics) -> tuple[Affine, dict[str, Tensor]]:
+        """For a frozen BatchNorm, which has no training mode: the map of its input, and the buffers to run with."""
+        (mean, variance), stored = channel_moments(values), self.layer._buffers
+        if statistics == "batch":
+            return self.normalising_by(mean, variance), {}
+        count = values.numel() / values.shape[1]
+        stored["running_mean"].data.lerp_(mean.detach().to(stored["running_mean"]), 0.1)
+        stored["running_var"].data.lerp_(variance.detach().to(stored["running_var"]) * count / (count - 1), 0.1)
+        return self.normalising_by(mean, variance), {name: stored[name].clone() for name in TRACKED[:2]}

@@ -18,6 +18,7 @@ from torchvision.ops import FrozenBatchNorm2d
 from torchvision.transforms import Normalize
 
 from mixttt_pl import adapt
+from mixttt_pl.models.norms import batch_moments
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 CLOSE = {"rtol": 1e-7, "atol": 1e-7}
@@ -275,3 +276,12 @@ def test_a_sample_of_the_libraries_families(build):
         adapter = adapt(model, name, source=pool(4, size=32), **settings)
         assert not torch.equal(adapter(images[:2] / 2), adapter.unadapted(images[:2] / 2))
         assert_close(adapter.unadapted(images), source, **CLOSE)
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (5, 3, 7), (1, 3, 4, 6), (5, 3, 4, 6)])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_batchs_moments_are_the_same_in_any_layout(shape, channels_last):
+    values = torch.randn(shape, dtype=torch.float64) + 2
+    by_channel = values.transpose(0, 1).flatten(1)
+    values = values.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else values
+    torch.testing.assert_close(batch_moments(values), torch.cat([by_channel.mean(1), by_channel.square().mean(1)]))
