@@ -50,19 +50,27 @@ def test_false_alarms_from_a_new_texture_are_not_taken_for_more_defects(defectiv
     assert logits.argmax(1)[labels == 1].float().mean() > 0.7
 
 
-def test_a_stream_that_was_saved_without_the_confidence_continues():
+@pytest.mark.parametrize("lacking", ["the confidence", "its mean"])
+def test_a_stream_that_an_earlier_revision_saved_continues(lacking):
     (model, summary), (images, labels) = inspector(), parts(384, 1, grain=0.12)
     adapter = adapt(model, summary=summary)
     adapter(images[:64])
     saved = (stage := adapter._state.stages[0]).saved_memory()
     for candidate in saved["shifts"][0]["candidates"].values():
-        del candidate["statistics"]["confidence"], candidate["statistics"]["following"]
+        del candidate["statistics"]["confidence"]["mean"]
+        if lacking == "the confidence":
+            del candidate["statistics"]["confidence"], candidate["statistics"]["following"]
     stage.load_memory(saved)
     assert error(streamed(adapter, images[64:]), labels[64:]) < 20 and shifts_of(adapter)[0].count > 320
 
 
-@pytest.mark.parametrize(("errors", "rises"), [(-4, False), (2.9, False), (3.1, True)])
-def test_confidence_must_rise_by_three_standard_errors(errors, rises):
-    gains = np.random.default_rng(0).normal(size=200)
+@pytest.mark.parametrize(
+    ("errors", "left", "blamed"), [(-4, 0, False), (1.4, 0, False), (1.6, 0, True), (9, 0.2, True), (9, 0.3, False)]
+)
+def test_a_skew_is_the_shifts_if_aligning_removes_most_of_it_and_raises_the_confidence(errors, left, blamed):
+    prior, shares = np.array([0.6, 0.4]), np.array([0.9, 0.1])
+    gains = np.random.default_rng(0).normal(scale=0.01, size=200)
     gains += errors * sem(gains) - gains.mean()
-    assert Confidence().with_gains(gains, Weight.of(0, 200)).rises(200) == rises
+    aligned = np.tile(prior + left * (shares - prior), (200, 1))
+    found = Confidence().with_rows(aligned - gains[:, None] * [1, -1], aligned, Weight.of(0, 200))
+    assert found.blames_shift(shares, prior, 200) == blamed

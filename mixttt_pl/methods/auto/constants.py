@@ -78,9 +78,9 @@ CAUTION = 2.0
 """Multiplies the gap that an uneven label distribution is expected to make: some classes lie far from the rest."""
 SKEW_OF_A_SHIFT = 0.02
 """Any shift skews the predicted labels by about this squared distance, so a smaller skew is not followed."""
-CONFIDENCE_LEAD = 3.0
-"""A larger skew is put down to the shift where correcting it away raises the confidence by so many standard errors.
-Under a strong shift, uneven classes often reach one or two, since the cautious pass leaves part of the shift."""
+CONFIDENCE_LEAD, SKEW_LEFT = 1.5, 0.25
+"""A larger skew is put down to the shift where aligning with the source's labels raises the confidence by so many
+standard errors, and leaves less than this share of the skew. A long tail of classes keeps a third or more."""
 LABEL_DOUBT = 0.1
 """The share of the gap from uneven labels that is still allowed for once the reference follows the predicted ones."""
 EM_STEPS = 10

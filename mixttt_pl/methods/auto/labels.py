@@ -68,20 +68,29 @@ def _mean_row(rows: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Confidence:
-    """The running mean, and mean square, of what each image's top probability gains when a skew is corrected away.
+    """What aligning with the source's own label distribution does to the cautious pass's predictions.
 
-    Where the classes really are uneven, that pushes the commonest one across decision boundaries, and confidence falls.
-    Where a shift skewed the predictions, it moves the images back to their classes, and confidence rises.
+    Where a shift skewed them, it moves the images back to their classes: the skew goes, and confidence rises. Where one
+    class really dominates, it pushes that class across decision boundaries, and confidence falls. Where the classes
+    are less uneven, confidence may rise, since the cautious pass leaves part of the shift; but much of the skew stays.
+
+    Args:
+        gain: The running mean of what each image's top probability gains. `square` is that of its square.
+        mean: The running mean of the aligned pass's probabilities.
     """
 
     gain: float = 0.0
     square: float = 0.0
+    mean: np.ndarray | None = None
 
-    def with_gains(self, gains: np.ndarray, weight: Weight) -> "Confidence":
-        mean, square = weight.blend(self.gain, gains.mean()), weight.blend(self.square, np.square(gains).mean())
-        return Confidence(float(mean), float(square))
+    def with_rows(self, cautious: np.ndarray, aligned: np.ndarray, weight: Weight) -> "Confidence":
+        """With both passes' next N x classes probabilities."""
+        gains = aligned.max(1) - cautious.max(1)
+        gain, square = weight.blend(self.gain, gains.mean()), weight.blend(self.square, np.square(gains).mean())
+        return Confidence(float(gain), float(square), weight.blend(self.mean, aligned.mean(0)))
 
-    def rises(self, count: float) -> bool:
-        """Clearly, for means of so many images."""
-        error = math.sqrt(max(0.0, self.square - self.gain**2) / count)
-        return count >= constants.FEWEST_FOR_A_LEAD and self.gain > constants.CONFIDENCE_LEAD * error
+    def blames_shift(self, shares: np.ndarray, prior: np.ndarray, count: float) -> bool:
+        """For the skew of the estimated `shares`, from means of so many images."""
+        skew, error = shares - prior, math.sqrt(max(0.0, self.square - self.gain**2) / count)
+        rises = count >= constants.FEWEST_FOR_A_LEAD and self.gain > constants.CONFIDENCE_LEAD * error
+        return rises and bool((self.mean - prior) @ skew < constants.SKEW_LEFT * (skew @ skew))

@@ -34,7 +34,7 @@ class Auto(Referee):
     moments: MomentSettings = field(default_factory=MomentSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
 
-    revision = 3
+    revision = 4
     uses_source = True
     outlives_weights = True
     in_place = False

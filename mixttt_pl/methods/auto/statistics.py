@@ -56,14 +56,14 @@ def measure(
     moments, layers, answer = _aligned(passes, old.moments, images, weight, no_offset, 0.0)
     prior, (rows, aligned) = on_host(summary.prior), on_host(torch.stack([first.logits, answer.logits]).softmax(2))
     labels = updated(old.labels, rows, prior, weight)
-    confidence = old.confidence.with_gains(aligned.max(1) - rows.max(1), weight)
+    confidence = old.confidence.with_rows(rows, aligned, weight)
     offset, skew = follow * summary.prior.new_tensor(labels.shares - prior), follow * labels.skew(prior, weight.count)
     following: Moments = {}
     if skew > constants.SKEW_OF_A_SHIFT:
         doubt = constants.LABEL_DOUBT * skew if _knows_classes(summary, passes.keys[0]) else skew
         # It runs even while it does not answer: with stale means, every layer would correct the same gap again.
         following, maps, followed = _aligned(passes, old.following or old.moments, images, weight, offset, doubt)
-        if not confidence.rises(weight.count):
+        if not confidence.blames_shift(labels.shares, prior, weight.count):
             layers, answer = maps, followed
     size = _unexplained(summary, cautious, offset, skew, weight)
     return Statistics(cautious, labels, moments, size, following, confidence), layers, answer
