@@ -1,7 +1,7 @@
 """What `auto` costs against plain inference, on one thread: along a stream, from the command line, and in memory.
 
 python benchmarks/auto_costs.py stream --model cifar10_contrastive
-python benchmarks/auto_costs.py stream --model timm/resnet18.a1_in1k --images 640
+python benchmarks/auto_costs.py stream --model timm/resnet18.a1_in1k
 python benchmarks/auto_costs.py settled
 python benchmarks/auto_costs.py predict
 python benchmarks/auto_costs.py memory --model resnet18    # or unet
@@ -29,6 +29,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import mixttt_pl
+from mixttt_pl.common.tensors import as_bytes, as_floats
 from mixttt_pl.methods.auto.constants import SETTLED_AFTER, TRIAL_IMAGES
 from mixttt_pl.methods.auto.shift import BOTH
 
@@ -59,18 +60,21 @@ def stream(options: argparse.Namespace) -> None:
     if model.summary:
         images = noisy_images(options.root)[: options.images]
     else:
-        clean = photographs(options.root / "imagenet/source", options.images, 224)
-        images, summary = with_noise(clean), mixttt_pl.summarise(model, clean[-128:], check=False)
+        # There are too few photographs for a long stream, and a repeat would be no evidence. So it is of crops.
+        clean, crop = photographs(options.root / "imagenet/source", 800, 288), v2.RandomResizedCrop(224, (0.3, 1))
+        images = torch.stack([as_bytes(with_noise(crop(clean[row % len(clean)]))) for row in range(options.images)])
+        summary = mixttt_pl.summarise(model, torch.stack([crop(image) for image in clean]), check=False)
 
     def timed(adapter: mixttt_pl.Loop, images: Tensor, size: int) -> Tensor:
-        return torch.tensor([(seconds(adapter, call), seconds(model, call)) for call in images.split(size)])
+        calls = map(as_floats, images.split(size))
+        return torch.tensor([(seconds(adapter, call), seconds(model, call)) for call in calls])
 
     def report(name: str, times: Tensor) -> None:
         longest = times[:, 0].max() / times[:, 1].median()
         print(f"{name}: {times[:, 0].sum() / times[:, 1].sum():.2f} times inference, longest call {longest:.1f}")
 
     adapter = mixttt_pl.adapt(model, summary=summary)
-    adapter(images[:1]), model(images[:1])
+    timed(adapter, images[:1], 1)
     report(f"Batch size 1, on trial, {SINGLES} images", timed(adapter, images[1 : 1 + SINGLES], 1))
     adapter.reset()
     times = timed(adapter, images[:-SINGLES], BATCH)
