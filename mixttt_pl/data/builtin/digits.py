@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from mixttt_pl.data.corruptions.functions import to_bytes
+from mixttt_pl.data.corruptions.filters import to_bytes
 from mixttt_pl.data.images import ArrayImages, Images
 
 SIZE = 16

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from mixttt_pl.data.corruptions import functions
+from mixttt_pl.data.corruptions.filters import to_bytes
 from mixttt_pl.data.corruptions.names import ALL, LARGE, LARGEST_SMALL_SIDE, SMALL
 from mixttt_pl.data.images import Images, Relabelled, rounded_to_bytes
 
@@ -20,7 +21,7 @@ def corrupt(pixels: np.ndarray, name: str, severity: int, seed: int, index: int)
     rng = np.random.default_rng([seed, ALL.index(name), severity, index])
     pixels = np.ascontiguousarray(pixels)  # The layout sets the order of sums, and so a few truncated values.
     try:
-        return functions.to_bytes(getattr(functions, name)(pixels / 255, rng, *arguments))
+        return to_bytes(getattr(functions, name)(pixels / 255, rng, *arguments))
     except ModuleNotFoundError as error:
         raise ValueError(f"{name} needs the extra: install mixttt-pl with [corrupt]. ({error})") from error
 
