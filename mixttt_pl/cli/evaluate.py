@@ -5,7 +5,7 @@ from pathlib import Path
 from lightning.pytorch.cli import LightningArgumentParser
 
 from mixttt_pl.cli.lightning import Command, add_model_arguments, filled, lightning_for_people, take_stage_settings
-from mixttt_pl.common.text import printable
+from mixttt_pl.common.text import say
 from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.evaluation.evaluate import Evaluation
 from mixttt_pl.evaluation.request import Request, is_stage, with_stage_settings
@@ -45,4 +45,5 @@ def main(args: list[str]) -> None:
 
 
 def _say(text: str) -> None:
-    print(*map(printable, text.splitlines()), sep="\n", flush=True)
+    for line in text.splitlines():
+        say(line)

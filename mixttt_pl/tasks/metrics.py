@@ -1,4 +1,4 @@
-"""Counts and scores, on the CPU. Scores are in percent."""
+"""Counts and scores through torchmetrics, on the CPU. Scores are in percent."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -37,12 +37,16 @@ def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
 def recalls(tallies: Tallies) -> list[Recall]:
     """For each class that has labelled images."""
     labels = tallies["label"]
-    before, after = tallies["source_prediction"] == labels, tallies["prediction"] == labels
-    known, masks = labels >= 0, (before, after, after & ~before, before & ~after)
-    counts = np.bincount(labels[known])
-    was, now, fixed, broken = (np.bincount(labels[known & mask], minlength=len(counts)).tolist() for mask in masks)
-    present = [(k, count) for k, count in enumerate(counts.tolist()) if count]
-    return [Recall(k, count, 100 * was[k] / count, 100 * now[k] / count, fixed[k], broken[k]) for k, count in present]
+    order = labels.argsort()
+    classes, starts = np.unique(labels[order], return_index=True)
+    right = np.stack([tallies["source_prediction"] == labels, tallies["prediction"] == labels])[:, order]
+    found = []
+    for label, (was_right, is_right) in zip(classes.tolist(), np.split(right, starts, 1)[1:], strict=True):
+        if label >= 0:
+            (_, fixed), (broken, both) = confusion_matrix(was_right, is_right, 2).tolist()
+            unadapted, adapted = (100 * (both + alone) / len(is_right) for alone in (broken, fixed))
+            found.append(Recall(label, len(is_right), unadapted, adapted, fixed, broken))
+    return found
 
 
 def balanced_scores(by_class: list[Recall]) -> dict[str, Any]:
