@@ -80,7 +80,7 @@ SKEW_OF_A_SHIFT = 0.02
 """Any shift skews the predicted labels by about this squared distance, so a smaller skew is not followed."""
 CONFIDENCE_LEAD, SKEW_LEFT = 1.5, 0.25
 """A larger skew is put down to the shift where aligning with the source's labels raises the confidence by so many
-standard errors, and leaves less than this share of the skew. A long tail of classes keeps a third or more."""
+standard errors, and leaves less than this share of the skew. A long tail of classes usually keeps more."""
 LABEL_DOUBT = 0.1
 """The share of the gap from uneven labels that is still allowed for once the reference follows the predicted ones."""
 EM_STEPS = 10
