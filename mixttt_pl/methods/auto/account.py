@@ -9,7 +9,7 @@ from mixttt_pl.loop.stage import Findings, Frozen
 from mixttt_pl.loop.step import Step
 from mixttt_pl.methods.auto.learning import learning_pays
 from mixttt_pl.methods.auto.routing import STRAY
-from mixttt_pl.methods.auto.shift import NONE, Shift
+from mixttt_pl.methods.auto.shift import FILTER, NONE, STATISTICS, Shift
 from mixttt_pl.source.summary import Summary
 
 
@@ -35,9 +35,8 @@ def plan(step: Step, mixes: bool) -> str:
 
 
 def correction_name(shift: Shift) -> str:
-    if not shift.learns:
-        return shift.choice
-    return "self-training" if shift.choice == NONE else f"{shift.choice} and self-training"
+    parts = {FILTER: shift.frozen.filter, STATISTICS: shift.frozen.layers, "self-training": shift.learns}
+    return " and ".join(name for name, part in parts.items() if part) or NONE
 
 
 def exports(step: Step, shifts: list[Shift], routes: np.ndarray | None, base: Frozen) -> list[Frozen]:

@@ -34,7 +34,7 @@ class Auto(Referee):
     moments: MomentSettings = field(default_factory=MomentSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
 
-    revision = 4
+    revision = 5
     uses_source = True
     outlives_weights = True
     in_place = False

@@ -3,7 +3,7 @@
 The task says how agreement is scored: for classes it is Cohen's kappa, and for masks the mean IoU.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ class Trial:
         products: Candidates x candidates; of the products of those effects, which give paired standard errors.
         scores: The task's, for the mean agreement.
         enough: The images from which the margin no longer narrows.
+        credit: The share of its score that no correction is credited with.
     """
 
     count: float
@@ -33,12 +34,24 @@ class Trial:
     products: np.ndarray
     scores: np.ndarray
     enough: int
+    credit: float = 1.0
+
+    def against(self, source_rate: float | None) -> "Trial":
+        """Credits the unadapted model with the share that it has kept of this rate of matches on the source.
+
+        A shift draws a classifier towards a few wrong classes, in both views alike. With corrected statistics its
+        mistakes differ between the views, so at the same accuracy it agrees less. A filter alone has no such handicap.
+        """
+        return replace(self, credit=min(1.0, float(self.matches[0]) / self.count / source_rate)) if source_rate else self
 
     def leads(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each candidate's score less that of no correction, and the standard error of that difference."""
+        """Each candidate's score less the credited one of no correction, and the standard error of that difference."""
         covariance = (self.products - np.outer(self.influence, self.influence) / self.count) / max(self.count - 1, 1)
-        variances = covariance.diagonal() + covariance[0, 0] - 2 * covariance[0]
-        return self.scores - self.scores[0], np.sqrt(variances.clip(0) / self.count)
+        contrasts = np.eye(len(self.scores))
+        contrasts[:, 0] = -self.credit
+        contrasts[0] = 0
+        variances = (contrasts @ covariance * contrasts).sum(1)
+        return contrasts @ self.scores, np.sqrt(variances.clip(0) / self.count)
 
     def winner(self) -> int:
         """The best of the candidates with a clear lead, or else the first."""
@@ -57,8 +70,8 @@ class Trial:
 
     def faded(self, count: float) -> "Trial":
         """The same means, with the weight of at most `count` images."""
-        *sums, scores, enough = vars(self).values()
-        return Trial(*(min(1.0, count / self.count) * one for one in sums), scores, enough)  # type: ignore[call-arg]
+        sums = "count", "agreement", "matches", "influence", "products"
+        return replace(self, **{name: min(1.0, count / self.count) * getattr(self, name) for name in sums})
 
 
 def compared(task: Task, first: Tensor, second: Tensor) -> Tensor:
@@ -72,7 +85,8 @@ def extended(trial: Trial | None, task: Task, rows: np.ndarray) -> Trial:
     rows, zeros = np.nan_to_num(rows), np.zeros(len(rows))
     agreement = rows[:, :, 1:].reshape(*rows.shape[:2], 3, -1)
     enough = constants.MASKS_FOR_A_TRIAL if task.spatial else constants.TRIAL_IMAGES
-    old = trial or Trial(0.0, np.zeros_like(agreement[:, 0]), zeros, zeros, np.diag(zeros), zeros, enough)
+    new = Trial(0.0, np.zeros_like(agreement[:, 0]), zeros, zeros, np.diag(zeros), zeros, enough)
+    old = trial if trial and len(trial.scores) == len(rows) else new  # A restored trial may have other candidates.
     count, sums = old.count + rows.shape[1], old.agreement + agreement.sum(1)
     with torch.enable_grad():
         means = torch.from_numpy(sums / count).requires_grad_()
