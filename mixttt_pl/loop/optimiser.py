@@ -21,7 +21,7 @@ NESTEROV_MOMENTUM = 0.9
 
 @dataclass(frozen=True)
 class Optimiser:
-    """Which weights adapt, and how. `Method` describes each setting."""
+    """Which weights adapt, and how. `Method` describes each setting but Adam's `betas`."""
 
     kind: str
     lr: float | str
@@ -30,6 +30,7 @@ class Optimiser:
     steps: int
     weights: str
     depth: float
+    betas: tuple[float, float] = ADAM_BETAS
 
     def resolved(self, objective: Objective | None, classes: int) -> tuple[str, float]:
         """The kind and the rate, with the objective's choice for so many classes in place of a word."""
@@ -93,10 +94,10 @@ class AdaptedWeights:
             return self.optimizer[name]
 
         if kind == "adam":
-            steps = buffer("step", active).add_(active).clamp(min=1)
-            first, second = (-torch.expm1(steps * math.log(beta)) for beta in ADAM_BETAS)
-            mean = buffer("exp_avg").lerp_(gradient, active * (1 - ADAM_BETAS[0]))
-            square = buffer("exp_avg_sq").lerp_(gradient.square(), active * (1 - ADAM_BETAS[1]))
+            steps, betas = buffer("step", active).add_(active).clamp(min=1), self.settings.betas
+            first, second = (-torch.expm1(steps * math.log(beta)) if beta else 1 for beta in betas)
+            mean = buffer("exp_avg").lerp_(gradient, active * (1 - betas[0]))
+            square = buffer("exp_avg_sq").lerp_(gradient.square(), active * (1 - betas[1]))
             gradient, active = mean / (square / second).sqrt_().add_(ADAM_EPS), active / first
         elif momentum := self.settings.momentum or NESTEROV_MOMENTUM * (kind == "nesterov"):
             velocity = buffer("momentum_buffer").mul_(1 - active * (1 - momentum)).add_(gradient)

@@ -241,11 +241,13 @@ def test_a_collapse_cannot_win_the_trial():
     assert extended(None, np.stack([varied, np.eye(4)[np.zeros((2, 200), int)]])).winner() == 0
 
 
-@pytest.mark.parametrize(("source_rate", "credit", "winner"), [(None, 1, 0), (0.5, 1, 0), (0.62, 0.97, 0), (1, 0.6, 1)])
-def test_a_model_that_has_lost_its_agreement_is_credited_with_the_share_that_it_kept(source_rate, credit, winner):
+@pytest.mark.parametrize(
+    ("rate", "skew", "credit", "winner"), [(0.5, 0, 1, 0), (0.62, 0, 0.97, 0), (1, 0.05, 0.6, 1), (1, 0.15, 1, 0)]
+)
+def test_a_model_with_the_sources_classes_is_credited_with_the_agreement_that_it_kept(rate, skew, credit, winner):
     first = np.arange(400) % 4
     views = np.eye(4)[np.array([[first, np.where(np.arange(400) < kept, first, 3 - first)] for kept in (240, 220)])]
-    found = extended(None, views).against(source_rate)
+    found = extended(None, views).against(rate, 0.25 + skew * np.array([1, -1, 0, 0]))
     assert found.credit == pytest.approx(credit, abs=0.005) and found.winner() == winner
     assert found.leads()[0] == pytest.approx([0, (0.3 - 0.35 * found.credit) / 0.75], abs=1e-4)
     rng = np.random.default_rng(0)
@@ -254,19 +256,15 @@ def test_a_model_that_has_lost_its_agreement_is_credited_with_the_share_that_it_
     assert found.faded(100).leads()[0] == pytest.approx(found.leads()[0])
 
 
-def test_a_saved_trial_of_other_candidates_starts_again():
-    views = np.eye(4)[np.random.default_rng(0).integers(4, size=(3, 2, 50))]
-    restarted = extended(extended(None, views), views[:2])
-    assert restarted.count == 50 and restarted.scores == pytest.approx(extended(None, views[:2]).scores)
-
-
-@pytest.mark.parametrize(("norm", "credited"), [("batch", True), ("group", True), ("layer", False)])
-def test_only_corrected_statistics_get_that_allowance(norm, credited):
-    adapter = adapter_for(norm, "align")
-    adapter(shifted(digit_images(False)[0][:128], "contrast"))
+@pytest.mark.parametrize(
+    ("norm", "classes", "credited"), [("batch", 10, True), ("batch", 3, False), ("layer", 10, False)]
+)
+def test_only_statistics_on_even_classes_get_that_allowance(norm, classes, credited):
+    (images, labels), adapter = digit_images(False), adapter_for(norm, "align")
+    adapter(shifted(images[labels < classes], "noise"))
     (shift,) = shifts_of(adapter)
-    assert shift.trial.matches[0] / 128 < summary_of(norm).translation_agreement
-    assert (shift.trial.credit < 1) == credited and len(shift.trial.scores) == 2
+    assert shift.trial.matches[0] / shift.trial.count < summary_of(norm).translation_agreement
+    assert (shift.trial.credit < 1) == credited
 
 
 def test_image_number_i_has_weight_i_however_the_calls_cut_them():

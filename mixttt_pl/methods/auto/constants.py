@@ -93,9 +93,11 @@ GAIN_CELLS, SMALLEST_CELL = 64, 2
 """Power is kept for at most 64 x 64 cells of at least 2 x 2 frequencies. The state stays small, and holds no image."""
 
 # Learning.
-UPDATE_IMAGES = 16
+UPDATE_IMAGES = 8
 """The images of one gradient step, however the calls cut them. Streams are short, so many small steps gain most."""
-LEARN_BELOW = 0.85
+BETAS = (0.0, 0.999)
+"""Adam's, without momentum: the targets move with every step, so earlier gradients are soon out of date."""
+LEARN_BELOW = 0.9
 """Learning starts where the frozen model keeps less than this share of its agreement on the source. Held-out source
 images and mild shifts keep more, and leave little to gain."""
 USUAL_IMAGES = 320

@@ -126,14 +126,14 @@ class Learner:
         if settings.mixing and (pool := step.source.pool) is not None:
             partners = pool[rng.integers(len(pool), len(images))]
             images = images.lerp(partners, each(rng.uniform(len(images), high=settings.mixing)).to(images.dtype))
-        views = (*objective.views(images, step.mixer(self.updates), rng), targets, shares.amax(1))
+        views = (*objective.views(images, step.mixer(self.updates), rng), targets, shares.amax(1).sqrt())
         gradient = step.gradient(lambda model: objective.loss(model, *views), self.weights)
         total = self.gradient if gradient is None else self.gradient + len(images) * gradient
         learner = replace(self, usual=usual, gradient=total, pending=self.pending + len(images))
         return learner._updated(step, settings.decay) if learner.pending >= constants.UPDATE_IMAGES else learner
 
     def _updated(self, step: Step, decay: float) -> "Learner":
-        adapted = AdaptedWeights(step.model, step.parts.optimiser, step.parts.objective)
+        adapted = AdaptedWeights(step.model, replace(step.parts.optimiser, betas=constants.BETAS), step.parts.objective)
         adapted.weights.copy_(self.weights)
         adapted.optimizer = {name: value.clone() for name, value in self.optimizer.items()}
         zero = self.gradient.new_zeros(())

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mixttt_pl.common.augment import translated
 from mixttt_pl.common.spectrum import gain_at
-from mixttt_pl.common.tensors import precise
+from mixttt_pl.common.tensors import on_host, precise
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Correction, Filter
 from mixttt_pl.methods.auto.frames import Frames
@@ -90,6 +90,10 @@ class Passes:
         images, task = self.filtered(frames, correction.filter), self.task
         second = task.thinned(self.run(images.flip(3) if self.mirrors else translated(images), correction).logits)
         return compared(task, self._comparable(task.thinned(logits)), self._comparable(task.unflipped(second)))
+
+    def comparable_prior(self) -> np.ndarray:
+        """The source's shares of the classes that `probed` tells apart."""
+        return on_host(self._comparable(self.summary.prior.log()[None]).exp())[0]
 
     def _comparable(self, logits: Tensor) -> Tensor:
         """With the classes that the mirror confuses on the source, such as left and right arrows, joined into one."""

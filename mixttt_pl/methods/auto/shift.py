@@ -112,8 +112,8 @@ def candidate_names(passes: Passes) -> list[str]:
         return [STATISTICS] if passes.keys else []
     if not passes.keys:
         return [FILTER]
-    # A classifier's statistics take up to three passes, and rarely do better without the filter. Other tasks' take one.
-    return [BOTH] if passes.task.one_label else [FILTER, STATISTICS, BOTH]
+    # A classifier's statistics take up to three passes each. Other tasks take one, and can afford the filter alone.
+    return [STATISTICS, BOTH] if passes.task.one_label else [FILTER, STATISTICS, BOTH]
 
 
 def studied(
@@ -147,13 +147,13 @@ def studied(
         fit(shift.choice)
         return replace(shift, sums=sums, candidates=candidates), answers
     names, visible = candidate_names(passes), distance > constants.SMALLEST_SPECTRAL_SHIFT
-    if passes.keys:
-        fit(first := STATISTICS if STATISTICS in names else BOTH)
-        visible |= candidates[first].statistics.size > constants.SMALLEST_SHIFT
+    if STATISTICS in names:
+        fit(STATISTICS)
+        visible |= candidates[STATISTICS].statistics.size > constants.SMALLEST_SHIFT
         if not visible:
             return replace(shift, sums=sums, candidates=candidates, visible=False, choice=NONE), answers
     for name in (NONE, *names):
-        if name not in answers and found is None:  # Without a filter, it is another candidate.
+        if name in (FILTER, BOTH) and found is None:  # Without a filter, it is another candidate.
             same = NONE if name == FILTER else STATISTICS
             candidates[name], probes[name] = candidates.get(same, Candidate()), probes[same]
             answers[name] = answers[same]
@@ -162,8 +162,8 @@ def studied(
             fit(name)
         probes[name] = passes.probed(frames, candidates.get(name, Candidate()).correction, answers[name].logits)
     trial = extended(shift.trial, passes.task, on_host(torch.stack(list(probes.values()))))
-    if names == [BOTH]:
-        trial = trial.against(passes.of_source_agreement(1))
+    if passes.task.one_label and passes.keys and (rate := passes.of_source_agreement(1)):
+        trial = trial.against(rate, passes.comparable_prior())
     # Without norm layers to measure, a shift that the spectrum misses shows in the model's loss of agreement.
     visible |= trial.matches_below(passes.of_source_agreement(constants.VISIBLE_BELOW))
     choice = list(probes)[trial.winner() if visible else 0]

@@ -36,13 +36,16 @@ class Trial:
     enough: int
     credit: float = 1.0
 
-    def against(self, source_rate: float | None) -> "Trial":
-        """Credits the unadapted model with the share that it has kept of this rate of matches on the source.
+    def against(self, rate: float, prior: np.ndarray) -> "Trial":
+        """Credits an unadapted classifier with the share that it has kept of the source's `rate` of matches.
 
-        A shift draws a classifier towards a few wrong classes, in both views alike. With corrected statistics its
-        mistakes differ between the views, so at the same accuracy it agrees less. A filter alone has no such handicap.
+        A shifted classifier makes the same mistakes in both views. With corrected statistics they differ, so at the
+        same accuracy it agrees less. But statistics can ruin a stream of uneven classes that the model gets right.
+        Its predictions then stray from the source's `prior`, and it keeps its whole score.
         """
-        return replace(self, credit=min(1.0, float(self.matches[0]) / self.count / source_rate)) if source_rate else self
+        if np.square(self.agreement[0, 1] / self.count - prior).sum() > constants.SKEW_OF_A_SHIFT:
+            return self
+        return replace(self, credit=min(1.0, float(self.matches[0]) / self.count / rate))
 
     def leads(self) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's score less the credited one of no correction, and the standard error of that difference."""
@@ -85,8 +88,7 @@ def extended(trial: Trial | None, task: Task, rows: np.ndarray) -> Trial:
     rows, zeros = np.nan_to_num(rows), np.zeros(len(rows))
     agreement = rows[:, :, 1:].reshape(*rows.shape[:2], 3, -1)
     enough = constants.MASKS_FOR_A_TRIAL if task.spatial else constants.TRIAL_IMAGES
-    new = Trial(0.0, np.zeros_like(agreement[:, 0]), zeros, zeros, np.diag(zeros), zeros, enough)
-    old = trial if trial and len(trial.scores) == len(rows) else new  # A restored trial may have other candidates.
+    old = trial or Trial(0.0, np.zeros_like(agreement[:, 0]), zeros, zeros, np.diag(zeros), zeros, enough)
     count, sums = old.count + rows.shape[1], old.agreement + agreement.sum(1)
     with torch.enable_grad():
         means = torch.from_numpy(sums / count).requires_grad_()
