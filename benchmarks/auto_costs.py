@@ -62,7 +62,8 @@ def stream(options: argparse.Namespace) -> None:
     else:
         # There are too few photographs for a long stream, and a repeat would be no evidence. So it is of crops.
         clean, crop = photographs(options.root / "imagenet/source", 800, 288), v2.RandomResizedCrop(224, (0.3, 1))
-        images = torch.stack([as_bytes(with_noise(crop(clean[row % len(clean)]))) for row in range(options.images)])
+        rows = torch.randperm(options.images) % len(clean)
+        images = torch.stack([as_bytes(with_noise(crop(clean[row]))) for row in rows])
         summary = mixttt_pl.summarise(model, torch.stack([crop(image) for image in clean]), check=False)
 
     def timed(adapter: mixttt_pl.Loop, images: Tensor, size: int) -> Tensor:

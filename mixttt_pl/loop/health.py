@@ -29,7 +29,7 @@ class Health:
         shift: none, noise, blur, contrast or other. None without source images or a summary.
         ordered: Whether images of one class tend to follow each other.
         correction: For auto, what most of the images get, or none.
-        lead: Its lead over no correction in the trial, in points of agreement; or that of the best loser.
+        lead: Its lead, or the best loser's, over what the trial credits no correction with, in points of agreement.
         lead_error: The standard error of that lead.
         changed: The percentage of predictions that adapting changed.
         images: How many were judged.
