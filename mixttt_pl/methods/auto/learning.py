@@ -41,8 +41,8 @@ class SelfTraining(Objective):
         return (mix(erase(images, rng)),)
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
-        images, target, weight = views
-        return -(weight * (target * model(images).log_softmax(1)).sum(1)).mean()
+        images, target = views
+        return -(target * model(images).log_softmax(1)).sum(1).mean()
 
 
 def learning_pays(model: PrivateModel) -> bool:
@@ -115,9 +115,9 @@ class Learner:
 
     def _taught(self, step: Step, images: Tensor, logits: Tensor, settings: TeacherSettings) -> "Learner":
         """After these filtered images, for which it gave these logits."""
-        objective, prior, shares = step.parts.objective, step.source.summary.prior, logits.softmax(1)
+        objective, prior = step.parts.objective, step.source.summary.prior
         assert objective is not None
-        usual = self.usual.lerp(shares.mean(0), len(images) / constants.USUAL_IMAGES)
+        usual = self.usual.lerp(logits.softmax(1).mean(0), len(images) / constants.USUAL_IMAGES)
         # Dividing by how much more often than in the source each class is predicted keeps learning from a collapse.
         floor = 0.1 / len(prior)
         balanced = logits - ((usual + floor) / (prior + floor)).log()
@@ -126,7 +126,7 @@ class Learner:
         if settings.mixing and (pool := step.source.pool) is not None:
             partners = pool[rng.integers(len(pool), len(images))]
             images = images.lerp(partners, each(rng.uniform(len(images), high=settings.mixing)).to(images.dtype))
-        views = (*objective.views(images, step.mixer(self.updates), rng), targets, shares.amax(1).sqrt())
+        views = (*objective.views(images, step.mixer(self.updates), rng), targets)
         gradient = step.gradient(lambda model: objective.loss(model, *views), self.weights)
         total = self.gradient if gradient is None else self.gradient + len(images) * gradient
         learner = replace(self, usual=usual, gradient=total, pending=self.pending + len(images))

@@ -34,7 +34,7 @@ class Auto(Referee):
     moments: MomentSettings = field(default_factory=MomentSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
 
-    revision = 5
+    revision = 6
     uses_source = True
     outlives_weights = True
     in_place = False
@@ -156,8 +156,11 @@ class Auto(Referee):
                 step.trace.known_finite += block.count
         frozen = logits = answers[shift.choice].logits if shift.choice in answers else None
         if shift.learner and shift.learns:
-            images = passes.filtered(frames, shift.frozen.filter)
-            learner, learnt = shift.learner.advanced(step, passes, images, novel, frozen, self.teacher)
+            learner, images = shift.learner, passes.filtered(frames, shift.frozen.filter)
+            if shift.on_trial and novel.sum() > constants.UPDATE_IMAGES:
+                # The first steps gain most, so early on a call is learnt from once before any of it is answered.
+                learner, _ = learner.advanced(step, passes, images, novel, None, self.teacher)
+            learner, learnt = learner.advanced(step, passes, images, novel, frozen, self.teacher)
             shift, logits = replace(shift, learner=learner), frozen if learner.vetoed else learnt
             step.weights.copy_(step.source_weights if learner.vetoed else learner.weights)
             step.trace.resets += learner.vetoed
