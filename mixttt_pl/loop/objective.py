@@ -1,6 +1,5 @@
 """What the Loop asks of an objective: the unlabelled loss of a method."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -29,8 +28,8 @@ class Outcome(NamedTuple):
     update: Tensor | bool = True
 
 
-class Objective(ABC):
-    """An unlabelled loss. A subclass needs `views` and `loss`; the rest serves those with more to do.
+class Objective:
+    """An unlabelled loss. A subclass needs `loss`, and often `views`; the rest serves those with more to do.
 
     The Loop works on its own copy, and gives it `memory`: a dictionary of tensors and numbers that is emptied at each
     reset and saved with the adapted weights.
@@ -68,9 +67,9 @@ class Objective(ABC):
     def __post_init__(self) -> None:
         check_bounds(self)
 
-    @abstractmethod
     def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
         """Does all that is random. Each view's rows stay grouped by image, in the images' order."""
+        return (mix(images),)
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         """One episode's loss, in at least float32. One that needs no gradient asks for no update."""
@@ -92,13 +91,13 @@ class Objective(ABC):
         """How many rows pass through the model in a step on so many images."""
         return images
 
-    def prepare(self, model: Any, pool: Pool) -> None:  # noqa: B027
+    def prepare(self, model: Any, pool: Pool) -> None:
         """Studies the source images with the unadapted model, once."""
 
-    def observe(self, images: Tensor) -> None:  # noqa: B027
+    def observe(self, images: Tensor) -> None:
         """Sees each test image of a stream once, before the update that follows it."""
 
-    def start_epoch(self, epoch: int, images: Tensor, batch_size: int, rng: Draws) -> None:  # noqa: B027
+    def start_epoch(self, epoch: int, images: Tensor, batch_size: int, rng: Draws) -> None:
         """Sees the whole test set before each offline pass. Epochs count from 0."""
 
     def gradient(self, differentiate: Differentiate, weights: Tensor, views: Views) -> Gradient:

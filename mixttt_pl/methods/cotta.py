@@ -9,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mixttt_pl.common.checks import bounded
-from mixttt_pl.common.draws import Draws
-from mixttt_pl.loop.objective import Mix, Objective, Views
+from mixttt_pl.loop.objective import Objective, Views
 from mixttt_pl.loop.stage import Predict, Stage
 from mixttt_pl.loop.step import Step
 from mixttt_pl.methods.shared import (
@@ -35,9 +34,6 @@ class CottaConsistency(Objective):
 
     def optimizer_for(self, classes: int) -> tuple[str, float]:
         return published_optimizer(classes, imagenet_lr=0.01)
-
-    def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
-        return (mix(images),)
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         images, target = views

@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mixttt_pl.common.checks import bounded
-from mixttt_pl.common.draws import Draws
-from mixttt_pl.loop.objective import Mix, Objective, Views
+from mixttt_pl.loop.objective import Objective
 from mixttt_pl.loop.stage import Stage
 from mixttt_pl.loop.step import Step
 from mixttt_pl.methods.shared import published, published_optimizer
@@ -36,9 +35,6 @@ class EataEntropy(Objective):
 
     def optimizer_for(self, classes: int) -> tuple[str, float]:
         return published_optimizer(classes)
-
-    def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
-        return (mix(images),)
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         logits = model(views[0])

@@ -5,9 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from mixttt_pl.common.draws import Draws
 from mixttt_pl.common.tensors import precise
-from mixttt_pl.loop.objective import Mix, Objective, Views
+from mixttt_pl.loop.objective import Objective
 
 
 @dataclass
@@ -18,9 +17,6 @@ class Entropy(Objective):
     touches_pixels = False
     shares_pass = True
     any_task = True
-
-    def views(self, images: Tensor, mix: Mix, rng: Draws) -> Views:
-        return (mix(images),)
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         return entropy(model(views[0])).mean()
