@@ -1,15 +1,17 @@
 """Images as spectra: the transform, each image's signature, and the filter."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.fft import dct
+from scipy.fft import dct, dctn, idctn, next_fast_len
 from torch import Tensor, nn
 
 BANDS = 10
 POWER_FLOOR = 2e-6  # About the power of rounding to bytes.
+SMALLEST_FAST_SIDE = 128  # Below it, and for a side with a large prime factor, matrix products beat the FFT.
 
 
 @dataclass(frozen=True)
@@ -25,15 +27,16 @@ class Spectrum:
         bases = (
             torch.from_numpy(dct(np.eye(side), norm="ortho", axis=0, overwrite_x=True)) for side in (height, width)
         )
-        return cls(axes, *(basis.to(axes.dtype).to(axes.device) for basis in bases))
+        fast = axes.is_cpu and all(next_fast_len(side) == side >= SMALLEST_FAST_SIDE for side in (height, width))
+        return (_FastSpectrum if fast else cls)(axes, *(basis.to(axes.dtype).to(axes.device) for basis in bases))
 
     def __call__(self, images: Tensor) -> Tensor:
         """N x C x H x W coefficients. Those at frequency zero hold the mean colour."""
-        return self.rows @ _along_channels(self.axes, images) @ self.columns.T
+        return self._transform(_along_channels(self.axes, images))
 
     def filter(self, coefficients: Tensor, gain: Tensor, offset: Tensor) -> Tensor:
         """The images in [0, 1] after a gain for each coefficient and an offset for each channel."""
-        planes = self.rows.T @ (coefficients * gain) @ self.columns
+        planes = self._inverse(coefficients * gain)
         return _along_channels(self.axes.T, planes).add_(offset[..., None, None]).clamp_(0, 1)
 
     def signatures(self, coefficients: Tensor) -> Tensor:
@@ -49,6 +52,12 @@ class Spectrum:
     def bands(self) -> int:
         """Tiny images have fewer than ten."""
         return self._band_means.shape[1]
+
+    def _transform(self, planes: Tensor) -> Tensor:
+        return self.rows @ planes @ self.columns.T
+
+    def _inverse(self, planes: Tensor) -> Tensor:
+        return self.rows.T @ planes @ self.columns
 
     @cached_property
     def _places(self) -> Tensor:
@@ -68,6 +77,17 @@ class Spectrum:
         weights = torch.softmax(-2 * (self._places - (self._places @ self._band_means)[:, None]).square(), 0)
         weights[:, 0] = 0
         return weights
+
+
+class _FastSpectrum(Spectrum):
+    """By SciPy's FFT, in place. It runs only on a CPU, and can be neither traced nor differentiated."""
+
+    def _transform(self, planes: Tensor, by: Callable = dctn) -> Tensor:
+        threads = torch.get_num_threads()
+        return torch.from_numpy(by(planes.numpy(), norm="ortho", axes=(-2, -1), overwrite_x=True, workers=threads))
+
+    def _inverse(self, planes: Tensor) -> Tensor:
+        return self._transform(planes, idctn)
 
 
 def gain_at(cells: Tensor, size: list[int]) -> Tensor:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from mixttt_pl.common.augment import translated
 from mixttt_pl.common.spectrum import BANDS, Spectrum
+from mixttt_pl.common.tensors import on_host
 from mixttt_pl.models.norms import NormLayer, image_moments
 from mixttt_pl.models.private import Overrides, PrivateModel, classify
 from mixttt_pl.source.pool import Reader
@@ -68,6 +70,10 @@ class Summary:
     @cached_property
     def floored_variances(self) -> dict[str, Tensor]:
         return {key: floored(moments["variance"]) for key, moments in self.layers.items()}
+
+    @cached_property
+    def host_prior(self) -> np.ndarray:
+        return on_host(self.prior)
 
     def whitened(self, signatures: Tensor) -> Tensor:
         """In units in which the source's signatures have mean 0 and variance 1 in every direction."""

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 from mixttt_pl import adapt
+from mixttt_pl.common.spectrum import Spectrum
 from mixttt_pl.methods.auto import clusters, constants, trial
 from mixttt_pl.methods.auto.correction import Weight
 from mixttt_pl.methods.auto.votes import ClassOrder
@@ -138,6 +139,31 @@ def test_a_settled_choice_costs_one_pass_and_is_checked_again():
     assert shifts_of(adapter)[0].choice == "filter and statistics"
 
 
+def test_a_cpu_takes_corrected_images_in_parts_and_uncorrected_ones_whole(monkeypatch):
+    clean = digit_images(False)[0][:128]
+    hazy, whole, parted, rows = shifted(clean, "haze"), adapter_for("batch"), adapter_for("batch"), []
+    expected = streamed(whole, hazy)
+    monkeypatch.setattr(constants, "VALUES_FOR_A_THREAD", 5 * clean[0].numel() // torch.get_num_threads())
+    parted._model.module.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
+    assert_close(streamed(parted, hazy), expected, rtol=0, atol=1e-4)
+    assert_close(shifts_of(parted)[0].trial.scores, shifts_of(whole)[0].trial.scores, rtol=0, atol=1e-5)
+    assert 5 in rows
+    with torch.no_grad():
+        assert adapter_for("batch")(clean).equal(trained("batch")(clean))
+
+
+@pytest.mark.parametrize(("size", "by_fft"), [((128, 224), True), ((128, 227), False), ((32, 32), False)])
+def test_the_spectrum_is_the_same_by_the_fft_as_by_matrices(size, by_fft):
+    images, axes = torch.rand(2, 3, *size), torch.linalg.qr(torch.randn(3, 3))[0]
+    spectrum, gain, offset = Spectrum.of(axes, *size), 2 * torch.rand(3, *size), torch.rand(3) / 10
+    by_matrices, before = Spectrum(axes, spectrum.rows, spectrum.columns), images.clone()
+    coefficients, expected = spectrum(images), by_matrices(images)
+    assert (type(spectrum) is not Spectrum) == by_fft
+    assert_close(spectrum.filter(coefficients, gain, offset), by_matrices.filter(expected, gain, offset))
+    assert_close(coefficients, expected, rtol=1e-5, atol=1e-4)
+    assert images.equal(before)
+
+
 def test_following_the_label_distribution_helps_an_uneven_stream_and_can_be_switched_off():
     images, labels = digit_images(True)
     images, labels = shifted(images[labels < 2], "blur"), labels[labels < 2]
@@ -193,6 +219,14 @@ def test_learning_waits_until_the_frozen_model_has_lost_its_agreement():
     adapter = adapter_for("layer")
     streamed(adapter, shifted(digit_images(False)[0], "noise"))
     assert adapter.health().correction == "filter"
+
+
+def test_on_trial_a_call_is_learnt_from_twice_and_later_once():
+    hazy, adapter, updates = shifted(digit_images(True)[0], "haze"), adapter_for("layer"), [0]
+    for batch in hazy[:384].split(64):
+        adapter(batch)
+        updates.append(shifts_of(adapter)[0].learner.updates)
+    assert np.diff(updates)[[0, -1]].tolist() == [16, 8]
 
 
 def test_learning_mixes_with_source_images_only_if_asked():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mixttt_pl.common.augment import translated
 from mixttt_pl.common.spectrum import gain_at
-from mixttt_pl.common.tensors import on_host, precise
+from mixttt_pl.common.tensors import precise
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Correction, Filter
 from mixttt_pl.methods.auto.frames import Frames
@@ -54,8 +54,17 @@ class Passes:
         return self.summary.spectrum.filter(frames.coefficients, gain, found.offset)
 
     def run(self, filtered: Tensor, correction: Correction) -> Answer:
-        """On images that have been through the correction's filter."""
-        return self.run_with(filtered, lambda norm, _: correction.layers.get(norm.key), correction.weights)
+        """On images that have been through the correction's filter.
+
+        A CPU takes large images a few at a time. That changes the rounding, so the model's own logits are not made so.
+        """
+        size = max(1, torch.get_num_threads() * constants.VALUES_FOR_A_THREAD // filtered[0].numel())
+        parts = filtered.split(size) if filtered.is_cpu and (correction.filter or correction.layers) else [filtered]
+        answers = [self.run_with(p, lambda norm, _: correction.layers.get(norm.key), correction.weights) for p in parts]
+        if len(answers) == 1:
+            return answers[0]
+        logits, *activations = map(torch.cat, zip(*((one.logits, *one.activations) for one in answers), strict=True))
+        return Answer(logits, activations)
 
     def run_with(
         self, images: Tensor, correct: Callable[[NormLayer, Tensor], Affine | None], weights: Tensor | None = None
@@ -93,7 +102,7 @@ class Passes:
 
     def comparable_prior(self) -> np.ndarray:
         """The source's shares of the classes that `probed` tells apart."""
-        return on_host(self._comparable(self.summary.prior.log()[None]).exp())[0]
+        return self._comparable(torch.from_numpy(self.summary.host_prior).log()[None]).exp()[0].numpy()
 
     def _comparable(self, logits: Tensor) -> Tensor:
         """With the classes that the mirror confuses on the source, such as left and right arrows, joined into one."""

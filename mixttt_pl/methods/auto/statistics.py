@@ -54,7 +54,7 @@ def measure(
     if not passes.task.one_label:  # An image has many classes, so there is no label distribution to follow.
         return Statistics(cautious, size=_unexplained(summary, cautious, no_offset, 0, weight)), layers, first
     moments, layers, answer = _aligned(passes, old.moments, images, weight, no_offset, 0.0)
-    prior, (rows, aligned) = on_host(summary.prior), on_host(torch.stack([first.logits, answer.logits]).softmax(2))
+    prior, (rows, aligned) = summary.host_prior, on_host(torch.stack([first.logits, answer.logits]).softmax(2))
     labels = updated(old.labels, rows, prior, weight)
     confidence = old.confidence.with_rows(rows, aligned, weight)
     offset, skew = follow * summary.prior.new_tensor(labels.shares - prior), follow * labels.skew(prior, weight.count)
