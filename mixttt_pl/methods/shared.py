@@ -1,4 +1,4 @@
-"""What several of the published methods share: settings, losses, a teacher and a strong augmentation."""
+"""What several methods share: settings, losses, a teacher and a strong augmentation."""
 
 import math
 from dataclasses import dataclass

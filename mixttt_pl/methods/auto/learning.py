@@ -22,12 +22,13 @@ from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Correction
 from mixttt_pl.methods.auto.passes import Passes
 from mixttt_pl.methods.auto.settings import TeacherSettings
+from mixttt_pl.methods.shared import soft_cross_entropy
 from mixttt_pl.models.private import PrivateModel
 
 
 @dataclass
 class SelfTraining(Objective):
-    """Give a partly erased view the target that `Auto` supplies for its image.
+    """Give a partly erased view the target logits that `Auto` supplies for its image.
 
     The view moves no pixel. A crop would shift the blocks of JPEG or pixelation against a transformer's patches, and
     so train it for another shift than the stream's.
@@ -42,7 +43,7 @@ class SelfTraining(Objective):
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
         images, target = views
-        return -(target * model(images).log_softmax(1)).sum(1).mean()
+        return soft_cross_entropy(model(images), target).mean()
 
 
 def learning_pays(model: PrivateModel) -> bool:
@@ -121,7 +122,7 @@ class Learner:
         # Dividing by how much more often than in the source each class is predicted keeps learning from a collapse.
         floor = 0.1 / len(prior)
         balanced = logits - ((usual + floor) / (prior + floor)).log()
-        targets = (balanced / settings.temperature).softmax(1)
+        targets = balanced / settings.temperature
         rng = step.draws(f"teacher {self.updates} {self.pending}")
         if settings.mixing and (pool := step.source.pool) is not None:
             partners = pool[rng.integers(len(pool), len(images))]
