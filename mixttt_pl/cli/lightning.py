@@ -21,7 +21,8 @@ from mixttt_pl.cli import COMMANDS
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.storage.configs import config_with_todays_stages
 from mixttt_pl.storage.presets import find_config, read_yaml
-from mixttt_pl.training.trainer import TERMINATED, full_precision_name, trainer_for_parsing
+from mixttt_pl.training.termination import TERMINATED
+from mixttt_pl.training.trainer import full_precision_name, trainer_for_parsing
 
 QUIET = [
     "LightningCLI's args parameter",

@@ -20,7 +20,8 @@ from mixttt_pl.evaluation.request import ClassPath, Request, is_stage, parse_req
 from mixttt_pl.storage.claims import RESULTS
 from mixttt_pl.storage.files import write_text
 from mixttt_pl.storage.presets import find_config, merged, read_yaml
-from mixttt_pl.training.trainer import raising_on_sigterm, refuse_torchrun
+from mixttt_pl.training.termination import raising_on_sigterm
+from mixttt_pl.training.trainer import refuse_torchrun
 
 Config = dict[str, Any]
 

@@ -11,7 +11,7 @@ from sklearn.metrics import silhouette_score
 from torch.utils.tensorboard import SummaryWriter
 
 from mixttt_pl.data.images import UNLABELLED
-from mixttt_pl.loop.state import kept_steps
+from mixttt_pl.loop.trace import kept_steps
 from mixttt_pl.storage.claims import DIAGNOSTICS
 from mixttt_pl.storage.files import check_version
 from mixttt_pl.storage.migrations import FORMAT_VERSION

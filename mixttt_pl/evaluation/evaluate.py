@@ -13,10 +13,11 @@ from lightning import Callback, seed_everything
 from mixttt_pl.common.checks import check_memory
 from mixttt_pl.common.text import csv_text
 from mixttt_pl.data.streams import ShiftData
-from mixttt_pl.evaluation.board import ImageProgress, LiveBoard, log_run
+from mixttt_pl.evaluation.board import log_run
 from mixttt_pl.evaluation.ending import conclude
 from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.evaluation.module import AdaptedModule
+from mixttt_pl.evaluation.progress import ImageProgress, LiveBoard
 from mixttt_pl.evaluation.request import Command, Request
 from mixttt_pl.evaluation.results import Results, Setup, Weights, adapts, environment, read_predictions, read_results
 from mixttt_pl.evaluation.review import write_review

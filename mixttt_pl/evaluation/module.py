@@ -12,7 +12,8 @@ from torch import Tensor
 
 from mixttt_pl.common.tensors import as_floats, precise
 from mixttt_pl.evaluation.inputs import Inputs
-from mixttt_pl.evaluation.keeper import JournalKeeper, References
+from mixttt_pl.evaluation.keeper import JournalKeeper
+from mixttt_pl.evaluation.references import References
 from mixttt_pl.evaluation.review import compared_sample
 from mixttt_pl.evaluation.scoring import Cases
 from mixttt_pl.loop.schedule import STUDIED_AT_ONCE

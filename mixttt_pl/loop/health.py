@@ -9,8 +9,9 @@ from torch import Tensor
 
 from mixttt_pl.common.tensors import evenly
 from mixttt_pl.loop.parts import Schedule
+from mixttt_pl.loop.recent import room_for
 from mixttt_pl.loop.stage import Findings, Referee
-from mixttt_pl.loop.state import State, room_for
+from mixttt_pl.loop.state import State
 from mixttt_pl.loop.step import Step
 from mixttt_pl.models.private import PrivateModel, classify
 

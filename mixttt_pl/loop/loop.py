@@ -20,9 +20,11 @@ from mixttt_pl.loop.health import Health, assess
 from mixttt_pl.loop.objective import Objective
 from mixttt_pl.loop.parts import Described
 from mixttt_pl.loop.pictures import without_pictures
+from mixttt_pl.loop.recent import Recent
 from mixttt_pl.loop.saving import Origin, freeze, with_agreement
-from mixttt_pl.loop.state import Recent, State, Trace
+from mixttt_pl.loop.state import State
 from mixttt_pl.loop.step import Step
+from mixttt_pl.loop.trace import Trace
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.copying import copy_model
 from mixttt_pl.models.precision import PRECISIONS, ambient_dtype, check_precision

@@ -11,8 +11,9 @@ from torch.utils._pytree import tree_map_only
 from mixttt_pl.common.tensors import evenly
 from mixttt_pl.common.text import differences
 from mixttt_pl.loop.parts import Described
+from mixttt_pl.loop.recent import FEWEST_IMAGES
 from mixttt_pl.loop.stage import Frozen, overrides
-from mixttt_pl.loop.state import FEWEST_IMAGES, State
+from mixttt_pl.loop.state import State
 from mixttt_pl.loop.step import Step
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.norms import PRIOR_IMAGES, Affine, NormLayer, channel_moments

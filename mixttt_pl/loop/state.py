@@ -1,22 +1,20 @@
 """All that a stream has changed: reset, saved, loaded and rolled back in one way for every part."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from mixttt_pl.common.tensors import as_bytes
 from mixttt_pl.loop.budget import Budget
 from mixttt_pl.loop.optimiser import AdaptedWeights, adapted_names
 from mixttt_pl.loop.parts import Parts
 from mixttt_pl.loop.pictures import holds_pictures
+from mixttt_pl.loop.recent import Recent
 from mixttt_pl.loop.small_calls import Noted
+from mixttt_pl.loop.trace import Trace
 from mixttt_pl.models.private import PrivateModel
 from mixttt_pl.source.given import Source
 from mixttt_pl.storage.migrations import FORMAT_VERSION
@@ -137,79 +135,3 @@ def _copy(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     return value.clone() if isinstance(value, Tensor) else tree_map_only(Tensor, Tensor.clone, value)
-
-
-MOST_BYTES, MOST_IMAGES, FEWEST_IMAGES = 40_000_000, 512, 12
-
-
-class Recent:
-    """The latest images with their predictions, for `health` and `export`. They are never saved.
-
-    It keeps up to 512 as bytes: fewer if they are large, and only those of the latest shape.
-    """
-
-    def __init__(self) -> None:
-        self._parts: deque[tuple[Tensor, Tensor]] = deque()
-        self._count = 0
-
-    def add(self, images: Tensor, classes: Tensor) -> None:
-        room, parts = room_for(images.shape[1:]), self._parts
-        if parts and parts[0][0].shape[1:] != images.shape[1:]:
-            parts.clear()
-            self._count = 0
-        parts.append((as_bytes(images[-room:]), classes[-room:].int()))
-        self._count += len(parts[-1][1])
-        while self._count - len(parts[0][1]) >= room:
-            self._count -= len(parts.popleft()[1])
-
-    def latest(self, dtype: torch.dtype) -> tuple[Tensor, Tensor] | None:
-        """N x C x H x W images in [0, 1] and their predicted classes, oldest first."""
-        if not self._parts:
-            return None
-        images, classes = (torch.cat(column) for column in zip(*self._parts, strict=True))
-        room = room_for(images.shape[1:])
-        return images[-room:].to(dtype) / 255, classes[-room:].long()
-
-
-def room_for(shape: torch.Size) -> int:
-    return max(FEWEST_IMAGES, min(MOST_IMAGES, MOST_BYTES // torch.Size(shape).numel()))
-
-
-@dataclass
-class Trace:
-    """What happened during one call of the Loop. It stays on the device until it is read."""
-
-    resets: int = 0
-    """Returns to the source weights that a guard or the objective asked for."""
-    fallbacks: int = 0
-    """Images that got the source model's prediction, because the adapted one was not finite."""
-    known_finite: int = 0
-    """Images whose logits a stage has seen to be finite, in a read from the device that it made anyway."""
-    sizes: dict[str, int] = field(default_factory=dict)
-    """Those that the objective fitted to the data."""
-    paths: list[tuple[Tensor, Tensor, Tensor]] = field(default_factory=list)
-    """With `Loop.diagnose`: for each chunk, the logits, features and weight drift, as images x (steps + 1) x ..."""
-    _steps: list[Tensor] = field(default_factory=list)
-
-    def note_step(self, step: int, loss: Tensor, drift: Tensor, finite: Tensor) -> None:
-        self._steps.append(torch.stack([torch.full_like(drift, step), loss.view(-1), drift, finite], 1).float())
-
-    @property
-    def steps(self) -> Tensor:
-        """A row for each step of each episode: its number from 1, the loss, the weight drift, and 1 if finite."""
-        return torch.cat(self._steps).cpu() if self._steps else torch.empty(0, 4)
-
-    @property
-    def skipped_updates(self) -> int:
-        return int((self.steps[:, 3] == 0).sum())
-
-    def summarise_paths(self) -> dict[str, Tensor]:
-        """By image and step: the prediction, and both drifts. The features are kept after each third of the steps."""
-        logits, features, drift = (torch.cat(parts).float().cpu() for parts in zip(*self.paths, strict=True))
-        moved = (features - features[:, :1]).norm(dim=2) / features[:, :1].norm(dim=2).clamp(min=1e-12)
-        kept = features[:, kept_steps(features.shape[1] - 1)]
-        return {"prediction": logits.argmax(2), "weight_drift": drift, "feature_drift": moved, "features": kept}
-
-
-def kept_steps(steps: int) -> list[int]:
-    return sorted({-(-steps * third // 3) for third in (1, 2, 3)})

@@ -1,17 +1,21 @@
-"""The migrations of what runs, searches, fits and reports left in their folders in format version 1.
+"""The migrations of what the commands left in their folders in format version 1.
 
 Release 0.1 recorded the least, and its claims lack `complete`. The rest may lie in the files beside them.
 """
 
 import csv
+import logging
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from mixttt_pl.storage.configs import names_old_stages, with_todays_settings, with_todays_stages
 from mixttt_pl.storage.files import read_json
+
+log = logging.getLogger(__name__)
 
 Content = dict[str, Any]
 FIRST_RESIZING = {"resize": "fit", "crop_share": 1.0, "interpolation": "bicubic"}
@@ -100,6 +104,21 @@ def unlisted_report_files(folder: Path) -> list[str]:
     files = [name for name in REPORT_STARTS if (folder / name).is_file()]
     files = [name for name in files if re.match(REPORT_STARTS[name].encode(), (folder / name).read_bytes(), re.DOTALL)]
     return files if "report.html" in files else []
+
+
+def mark_with_its_count(mark: Content, root: Path, count_pictures: Callable[[Path, str | None], int | None]) -> Content:
+    """The first marks of `mixttt corrupt` had no count. Its source beside `root` gives it, or else its fullest folder.
+
+    Args:
+        count_pictures: Gives the readable pictures of a folder, if that has the given digest.
+    """
+    if "count" in mark:
+        return mark
+    source = root.resolve().with_name(root.resolve().name.removesuffix("-C"))
+    if (count := count_pictures(source, mark.get("images")) if source != root.resolve() else None) is None:
+        log.warning("%s does not record whether it was finished. Running its `mixttt corrupt` again makes sure.", root)
+        count = max((len(list(folder.rglob("[!.]*.png"))) for folder in root.glob("[!.]*/[1-5]")), default=0)
+    return mark | {"count": count}
 
 
 def _claim_of_a_fit(identity: Content, partial: bool) -> Content:

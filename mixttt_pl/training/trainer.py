@@ -1,19 +1,12 @@
 """Makes a Trainer that follows the options, whatever a scheduler has left in the environment."""
 
-import multiprocessing
 import os
-import select
-import signal
-import socket
-import sys
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
-from lightning import Callback, Fabric, LightningModule, Trainer
+from lightning import Callback, Fabric, Trainer
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
@@ -22,16 +15,11 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 from lightning.pytorch.utilities import rank_zero_only
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from mixttt_pl.models.precision import check_precision
+from mixttt_pl.training.termination import Termination, watch
 
 SHORT_PRECISIONS = {"16": "16-mixed", "bf16": "bf16-mixed", "32": "32-true", "64": "64-true"}
-
-TERMINATED = 128 + signal.SIGTERM
-# The process id of the first device, for the processes that Lightning starts from it.
-PARENT = "MIXTTT_PARENT"
-SHOW_CURSOR = b"\x1b[?25h"
 
 
 def make_trainer(out: Path, options: Mapping[str, Any], *callbacks: Callback) -> Trainer:
@@ -133,76 +121,3 @@ def _started_tasks() -> int:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
-
-
-class Termination(Callback):
-    """Ends a run on SIGTERM, dropping the batch in flight. Every file is written whole, so nothing needs saving first.
-
-    One process raises SIGTERMException. Several exit at once, since any of them may be waiting for another.
-    Lightning's own handler waits for the batch and broadcasts to the other devices, which hangs if one of them is idle.
-    """
-
-    def __init__(self) -> None:
-        self._received = False
-
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """Takes the place of Lightning's handler, until Lightning restores the handlers at the end."""
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, self._raise if trainer.world_size == 1 else lambda *_: _exit(trainer))
-
-    def on_test_batch_start(self, *_: Any, **__: Any) -> None:
-        if self._received:  # Python swallows an exception that is raised inside a finaliser.
-            raise SIGTERMException
-
-    on_validation_start = on_predict_start = on_sanity_check_start = on_train_start = on_test_start
-    on_validation_batch_start = on_predict_batch_start = on_train_batch_start = on_test_batch_start
-
-    def _raise(self, *_: Any) -> NoReturn:
-        self._received = True
-        if hasattr(signal, "SIGCHLD"):  # torch raises an error for each loader worker that got the signal too.
-            signal.signal(signal.SIGCHLD, lambda *_: None)
-        raise SIGTERMException
-
-
-@contextmanager
-def raising_on_sigterm() -> Iterator[None]:
-    """Lets `finally` blocks run, where SIGTERM would end the process on the spot."""
-    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
-
-
-def watch(trainer: Trainer) -> None:
-    """Makes this process, one of several, exit on SIGTERM or when the process that started it dies.
-
-    A thread does it, because Python runs no signal handler while the main thread waits for another device.
-    """
-    parent = int(os.environ[PARENT]) if PARENT in os.environ and trainer.local_rank else None
-    if "LOCAL_RANK" not in os.environ:
-        os.environ[PARENT] = str(os.getpid())
-    signals, wakeup = socket.socketpair()
-    wakeup.setblocking(False)
-    signal.set_wakeup_fd(wakeup.detach(), warn_on_full_buffer=False)
-    signal.signal(signal.SIGTERM, lambda *_: _exit(trainer))
-
-    def wait() -> None:
-        while parent in (None, os.getppid()):
-            if select.select([signals], [], [], 0.2)[0] and signal.SIGTERM in signals.recv(64):
-                break
-        _exit(trainer)
-
-    threading.Thread(target=wait, daemon=True).start()
-
-
-def _exit(trainer: Trainer) -> NoReturn:
-    try:
-        if trainer.strategy.launcher is not None:
-            trainer.strategy.launcher.kill(signal.SIGTERM)
-        for worker in multiprocessing.active_children():
-            worker.kill()
-        if os.isatty(2):  # A progress bar hides it.
-            os.write(2, SHOW_CURSOR)
-    finally:
-        os._exit(TERMINATED)

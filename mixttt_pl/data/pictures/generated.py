@@ -1,6 +1,5 @@
 """Folders that `mixttt corrupt` writes: their mark, and ImageNet-C's layout, ROOT/CORRUPTION/SEVERITY/CLASS/IMAGE."""
 
-import logging
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -8,13 +7,12 @@ from typing import Any
 from PIL import Image
 
 from mixttt_pl.data.corruptions.apply import corrupt
-from mixttt_pl.data.corruptions.names import ALL, SEVERITIES
 from mixttt_pl.data.images import UnreadableImageError, readable
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.storage.files import read_json, replacing, write_json
+from mixttt_pl.storage.old_runs import mark_with_its_count
 
 MARK, MARK_VERSION = "GENERATED.json", 1
-log = logging.getLogger(__name__)
 
 
 def is_generated(folder: Path) -> bool:
@@ -37,34 +35,24 @@ def whole_count(root: Path) -> int:
     """How many pictures each severity's folder holds once `mixttt corrupt` has finished: 0 if it did not write them."""
     if not is_generated(root):
         return 0
-    mark = read_json(root / MARK, MARK_VERSION)
-    if "count" in mark:
-        return mark["count"]
-    # The first marks had no count. The fullest folder and the source folder beside `root` stand in for it.
-    fullest = max(_count(root / name / str(severity)) for name in ALL for severity in SEVERITIES)
-    source = root.resolve().with_name(root.resolve().name.removesuffix("-C"))
-    if source != root.resolve():
-        with suppress(ValueError):  # It may be gone, or unrelated.
-            images = FolderImages(source, None)
-            if len(images) <= fullest:
-                return fullest
-            if images.digest() == mark.get("images"):
-                return len(readable(images, warn=False)[0])
-    log.warning("%s does not record whether it was finished. Running its `mixttt corrupt` again makes sure.", root)
-    return fullest
+    return mark_with_its_count(read_json(root / MARK, MARK_VERSION), root, _readable_count)["count"]
+
+
+def _readable_count(source: Path, digest: str | None) -> int | None:
+    """Of the pictures in a folder that has this digest."""
+    with suppress(ValueError):  # It may be gone.
+        if (images := FolderImages(source, None)).digest() == digest:
+            return len(readable(images, warn=False)[0])
+    return None
 
 
 def check_whole(folder: Path, count: int) -> None:
     """Refuses a CORRUPTION/SEVERITY folder with fewer than `count` pictures."""
-    if count and (found := _count(folder)) < count:
+    if count and (found := sum(1 for _ in folder.rglob("[!.]*.png"))) < count:
         raise ValueError(
             f"{folder} is unfinished: it holds {found} of {count} pictures. Run its `mixttt corrupt` again, which "
             "writes only the rest."
         )
-
-
-def _count(folder: Path) -> int:
-    return sum(1 for _ in folder.rglob("[!.]*.png"))
 
 
 def write_corruption(folder: Path, images: FolderImages, name: str, severities: list[int], seed: int) -> list[str]:
