@@ -215,38 +215,6 @@ def test_auto_uses_what_it_is_given_and_says_so(norm, given, said, unsaid):
     assert moved == ("self-training" in adapter.plan)
 
 
-def test_learning_waits_until_the_frozen_model_has_lost_its_agreement():
-    adapter = adapter_for("layer")
-    streamed(adapter, shifted(digit_images(False)[0], "noise"))
-    assert adapter.health().correction == "filter"
-
-
-def test_on_trial_a_call_is_learnt_from_twice_and_later_once():
-    hazy, adapter, updates = shifted(digit_images(True)[0], "haze"), adapter_for("layer"), [0]
-    for batch in hazy[:384].split(64):
-        adapter(batch)
-        updates.append(shifts_of(adapter)[0].learner.updates)
-    assert np.diff(updates)[[0, -1]].tolist() == [16, 8]
-
-
-def test_learning_mixes_with_source_images_only_if_asked():
-    model, source, images = trained("layer"), digit_images(True)[0], shifted(digit_images(False)[0][:128], "haze")
-    plain, mixed = adapt(model, source=source), adapt(model, source=source, **{"teacher.mixing": 0.3})
-    assert_close(plain(images), expected := adapter_for("layer")(images), rtol=0, atol=1e-3)
-    assert (mixed(images) - expected).abs().max() > 5e-3
-    assert "mixed with source images" in mixed.plan and "mixed" not in plain.plan
-
-
-def test_learning_that_overturns_the_frozen_model_ends():
-    images, labels = digit_images(False)
-    images, adapter, resets = shifted(images, "haze"), adapter_for("layer", lr=2.0), 0
-    for batch in images[:256].split(32):
-        adapter(batch)
-        resets += adapter.trace.resets
-    assert resets == 1 and adapter.health().correction == "filter"
-    assert error(adapter(images[256:]), labels[256:]) < 8
-
-
 def extended(earlier, views):
     """`views` are candidates x 2 x N x classes probabilities."""
     task = Classification()

@@ -103,7 +103,7 @@ LEARN_BELOW = 0.9
 """Learning starts where the frozen model keeps less than this share of its agreement on the source. Held-out source
 images and mild shifts keep more, and leave little to gain."""
 USUAL_IMAGES = 320
-"""Targets are balanced by the predictions for about so many latest images."""
-SURE, MOST_BROKEN, VETO_EVERY = 0.8, 0.15, 8
+"""The shares of the predicted classes are those of about so many latest images."""
+SURE, MOST_BROKEN = 0.8, 0.15
 """Learning ends if it overturns this share of the predictions that the frozen model gives this probability, which is
-more than are wrong. After the trial, the images of every eighth step are checked."""
+more than are wrong."""

@@ -59,12 +59,22 @@ def can_learn(step: Step) -> bool:
     return fits and step.model.reaches_weights(step.images)
 
 
+def overshoot(shares: Tensor, frozen: Tensor, prior: Tensor) -> Tensor:
+    """The log ratio by which each class's share lies outside the range between the frozen model's and the source's.
+
+    Taking it from the targets keeps learning from a collapse. Within the range nothing is pushed, since either end may
+    be right: a pull to the source's shares would teach a model of 1,000 classes to avoid the few that its stream holds.
+    """
+    allowed, floor = shares.clamp(frozen.minimum(prior), frozen.maximum(prior)), 0.1 / len(prior)
+    return ((shares + floor) / (allowed + floor)).log()
+
+
 @dataclass(frozen=True)
 class Learner:
     """One shift's weights.
 
     Args:
-        usual: The running mean of its predictions.
+        usual: 2 x classes; the running means of its predictions, and of the frozen model's.
         gradient: The sum over the `pending` images since the last update, which therefore need not be kept.
         sure: The images on which the frozen model was sure, with old ones fading.
         broken: Those of them that these weights classify otherwise.
@@ -81,32 +91,25 @@ class Learner:
 
     @classmethod
     def start(cls, step: Step) -> "Learner":
-        return cls(step.source_weights, step.source.summary.prior, torch.zeros_like(step.source_weights))
+        return cls(step.source_weights, step.source.summary.prior.repeat(2, 1), torch.zeros_like(step.source_weights))
 
     @property
     def vetoed(self) -> bool:
         return self.broken > constants.MOST_BROKEN * self.sure + 3
 
     def advanced(
-        self,
-        step: Step,
-        passes: Passes,
-        images: Tensor,
-        novel: np.ndarray,
-        frozen: Tensor | None,
-        settings: TeacherSettings,
+        self, step: Step, passes: Passes, images: Tensor, novel: np.ndarray, frozen: Tensor, settings: TeacherSettings
     ) -> tuple["Learner", Tensor]:
-        """Predicts filtered images a few at a time, and learns from the novel ones. `frozen` logits check it."""
+        """Predicts filtered images a few at a time, and learns from the novel ones. `frozen` has logits for each."""
         learner, answers = self, []
         for start in range(0, len(images), constants.UPDATE_IMAGES):
             rows = slice(start, start + constants.UPDATE_IMAGES)
             answers.append(passes.run(images[rows], Correction(weights=learner.weights)).logits)
-            if (new := novel[rows]).any() and not learner.vetoed:
-                learner = learner if frozen is None else learner._checked(answers[-1][new], frozen[rows][new])
-                learner = learner._taught(step, images[rows][new], answers[-1][new], settings)
+            if (new := novel[rows]).any():
+                learner = learner._taught(step, images[rows][new], answers[-1][new], frozen[rows][new], settings)
         return learner, torch.cat(answers)
 
-    def _checked(self, logits: Tensor, frozen: Tensor) -> "Learner":
+    def checked(self, logits: Tensor, frozen: Tensor) -> "Learner":
         """With its own and the frozen model's logits for some more images."""
         confidence, classes = frozen.softmax(1).max(1)
         sure = confidence > constants.SURE
@@ -114,15 +117,15 @@ class Learner:
         broken = int((sure & (classes != logits.argmax(1))).sum())
         return replace(self, sure=kept * self.sure + int(sure.sum()), broken=kept * self.broken + broken)
 
-    def _taught(self, step: Step, images: Tensor, logits: Tensor, settings: TeacherSettings) -> "Learner":
-        """After these filtered images, for which it gave these logits."""
+    def _taught(
+        self, step: Step, images: Tensor, logits: Tensor, frozen: Tensor, settings: TeacherSettings
+    ) -> "Learner":
+        """After these filtered images, for which it and the frozen model gave these logits."""
         objective, prior = step.parts.objective, step.source.summary.prior
         assert objective is not None
-        usual = self.usual.lerp(logits.softmax(1).mean(0), len(images) / constants.USUAL_IMAGES)
-        # Dividing by how much more often than in the source each class is predicted keeps learning from a collapse.
-        floor = 0.1 / len(prior)
-        balanced = logits - ((usual + floor) / (prior + floor)).log()
-        targets = balanced / settings.temperature
+        shares = torch.stack([logits, frozen]).softmax(2).mean(1)
+        usual = self.usual.lerp(shares, len(images) / constants.USUAL_IMAGES)
+        targets = (logits - overshoot(usual[0], usual[1], prior)) / settings.temperature
         rng = step.draws(f"teacher {self.updates} {self.pending}")
         if settings.mixing and (pool := step.source.pool) is not None:
             partners = pool[rng.integers(len(pool), len(images))]

@@ -67,13 +67,8 @@ class Shift:
         return self.learner is not None and not self.learner.vetoed
 
     @property
-    def learns_unchecked(self) -> bool:
-        """Whether the next images need no answer from the frozen model."""
-        return self.learns and self.count // constants.UPDATE_IMAGES % constants.VETO_EVERY > 0
-
-    @property
     def needs_own_pass(self) -> bool:
-        return self.on_trial or (self.choice == NONE and not self.learns_unchecked)
+        return self.on_trial or self.choice == NONE
 
     @property
     def frozen(self) -> Correction:
@@ -83,6 +78,13 @@ class Shift:
     @property
     def correction(self) -> Correction:
         return replace(self.frozen, weights=self.learner.weights) if self.learner and self.learns else self.frozen
+
+    def needs_learning(self, passes: Passes) -> bool:
+        """Whether learning should start. The winner counts too, since a model that has collapsed agrees with itself."""
+        if self.learner or not (self.trial and self.on_trial and self.visible):
+            return False
+        share = passes.of_source_agreement(constants.LEARN_BELOW)
+        return any(self.trial.matches_below(share, candidate) for candidate in (0, self.trial.winner()))
 
     def child(self, cluster: Cluster, share: float) -> "Shift":
         """A part of it that turned out to be a shift of its own. It starts from these sums, and gets a new trial."""

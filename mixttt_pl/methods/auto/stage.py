@@ -34,7 +34,7 @@ class Auto(Referee):
     moments: MomentSettings = field(default_factory=MomentSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
 
-    revision = 6
+    revision = 7
     uses_source = True
     outlives_weights = True
     in_place = False
@@ -139,13 +139,12 @@ class Auto(Referee):
             rows = novel & (novel.cumsum() % stride == 0)
             shift, found = studied(shift, frames[rows], own and own.rows(rows), passes, self.filter, self.moments)
             answers = found if rows.all() else answers
-        trial = shift.trial if shift.learner is None and shift.on_trial and shift.visible else None
-        if trial and trial.matches_below(passes.of_source_agreement(constants.LEARN_BELOW)) and can_learn(step):
+        if shift.needs_learning(passes) and can_learn(step):
             shift = replace(shift, learner=Learner.start(step))
         thinned = own and shift.choice in answers and answers[shift.choice].logits.shape != own.logits.shape
-        if thinned or (shift.choice not in answers and not shift.learns_unchecked):
+        if thinned or shift.choice not in answers:
             answers[shift.choice] = passes.answer(frames, shift.frozen)
-        if novel.any() and watched in answers:
+        if novel.any():
             # A change of class shows best in the fullest correction's logits: the model's own may have collapsed.
             seen = answers[watched]._replace(logits=list(answers.values())[-1].logits)
             block = Block.of(frames[novel], seen.rows(novel), step.task)
@@ -154,13 +153,14 @@ class Auto(Referee):
             shift = replace(shift, watches=shift.watches | {watched: watch})
             if len(answers) == 1 and not shift.learns and np.isfinite(block.labels).all():
                 step.trace.known_finite += block.count
-        frozen = logits = answers[shift.choice].logits if shift.choice in answers else None
+        frozen = logits = answers[shift.choice].logits
         if shift.learner and shift.learns:
             learner, images = shift.learner, passes.filtered(frames, shift.frozen.filter)
             if shift.on_trial and novel.sum() > constants.UPDATE_IMAGES:
                 # The first steps gain most, so early on a call is learnt from once before any of it is answered.
-                learner, _ = learner.advanced(step, passes, images, novel, None, self.teacher)
+                learner, _ = learner.advanced(step, passes, images, novel, frozen, self.teacher)
             learner, learnt = learner.advanced(step, passes, images, novel, frozen, self.teacher)
+            learner = learner.checked(learnt[novel], frozen[novel])
             shift, logits = replace(shift, learner=learner), frozen if learner.vetoed else learnt
             step.weights.copy_(step.source_weights if learner.vetoed else learner.weights)
             step.trace.resets += learner.vetoed

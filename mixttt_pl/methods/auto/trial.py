@@ -64,11 +64,11 @@ class Trial:
         margins = constants.SMALLEST_LEAD + constants.LEAD * max(1, self.enough / self.count) ** 0.25 * errors
         return int(np.argmax(np.where(leads > margins, leads, 0)))
 
-    def matches_below(self, share: float | None) -> bool:
-        """Whether the unadapted model's two views get the same class clearly less often than this."""
+    def matches_below(self, share: float | None, candidate: int = 0) -> bool:
+        """Whether a candidate's two views get the same class clearly less often than this."""
         if share is None or self.count < constants.FEWEST_FOR_A_RATE:
             return False
-        rate = self.matches[0] / self.count
+        rate = self.matches[candidate] / self.count
         return bool(rate + (rate * (1 - rate) / self.count) ** 0.5 < share)
 
     def faded(self, count: float) -> "Trial":
