@@ -64,3 +64,8 @@ def read_json(path: Path, newest: int) -> dict[str, Any]:
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=1, allow_nan=False, default=str) + "\n")
+
+
+def png_count(folder: Path) -> int:
+    """Of those below it that are not hidden."""
+    return sum(1 for _ in folder.rglob("[!.]*.png"))

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from mixttt_pl.storage.configs import names_old_stages, with_todays_settings, with_todays_stages
-from mixttt_pl.storage.files import read_json
+from mixttt_pl.storage.files import png_count, read_json
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ def mark_with_its_count(mark: Content, root: Path, count_pictures: Callable[[Pat
     source = root.resolve().with_name(root.resolve().name.removesuffix("-C"))
     if (count := count_pictures(source, mark.get("images")) if source != root.resolve() else None) is None:
         log.warning("%s does not record whether it was finished. Running its `mixttt corrupt` again makes sure.", root)
-        count = max((len(list(folder.rglob("[!.]*.png"))) for folder in root.glob("[!.]*/[1-5]")), default=0)
+        count = max(map(png_count, root.glob("[!.]*/[1-5]")), default=0)
     return mark | {"count": count}
 
 

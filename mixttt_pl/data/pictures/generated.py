@@ -9,7 +9,7 @@ from PIL import Image
 from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.images import UnreadableImageError, readable
 from mixttt_pl.data.pictures.folder import FolderImages
-from mixttt_pl.storage.files import read_json, replacing, write_json
+from mixttt_pl.storage.files import png_count, read_json, replacing, write_json
 from mixttt_pl.storage.old_runs import mark_with_its_count
 
 MARK, MARK_VERSION = "GENERATED.json", 1
@@ -48,7 +48,7 @@ def _readable_count(source: Path, digest: str | None) -> int | None:
 
 def check_whole(folder: Path, count: int) -> None:
     """Refuses a CORRUPTION/SEVERITY folder with fewer than `count` pictures."""
-    if count and (found := sum(1 for _ in folder.rglob("[!.]*.png"))) < count:
+    if count and (found := png_count(folder)) < count:
         raise ValueError(
             f"{folder} is unfinished: it holds {found} of {count} pictures. Run its `mixttt corrupt` again, which "
             "writes only the rest."
