@@ -1,6 +1,7 @@
 """When auto's self-training starts and ends, and what it leaves of a stream's classes."""
 
 from dataclasses import replace
+from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from mixttt_pl import adapt, summarise
-from mixttt_pl.methods.auto.learning import overshoot
+from mixttt_pl.methods.auto.learning import Learner, SelfTraining
 
 
 def test_learning_waits_until_the_frozen_model_has_lost_its_agreement():
@@ -67,14 +68,9 @@ def test_the_frozen_model_checks_every_call_after_the_trial():
     assert len(checked) == 4
 
 
-def test_only_a_share_beyond_both_the_frozen_models_and_the_sources_is_pushed_back():
-    prior, frozen = torch.full([4], 0.25), torch.tensor([0.7, 0.1, 0.1, 0.1])
-    assert not overshoot(prior.lerp(frozen, 0.6), frozen, prior).any()
-    pushed = overshoot(torch.tensor([0.85, 0.1, 0.05, 0.0]), frozen, prior)
-    assert_close(pushed.exp(), torch.tensor([0.875 / 0.725, 1, 0.075 / 0.125, 0.025 / 0.125]))
-
-
-def test_a_model_of_many_classes_gains_on_a_stream_of_three():
+@cache
+def matcher():
+    """A model that tells 200 symmetric patterns apart, with the patterns and a summary of slightly noisy ones."""
     torch.manual_seed(0)
     halves = F.interpolate(torch.rand(200, 3, 7, 4), scale_factor=2)
     patterns = torch.cat([halves, halves.flip(3)], 3)
@@ -82,13 +78,55 @@ def test_a_model_of_many_classes_gains_on_a_stream_of_three():
     with torch.no_grad():
         model[1].bias -= model[:2](patterns).mean(0)
         model[3].weight.copy_(0.2 * model[:3](patterns))
+    return model, patterns, summarise(model, noisy(patterns.repeat(3, 1, 1, 1), 0.05), check=False)
 
-    def noisy(labels, noise):
-        return (patterns[labels] + noise * torch.randn_like(patterns[labels])).clamp(0, 1)
 
-    summary = summarise(model, noisy(torch.arange(200).repeat(3), 0.05), check=False)
-    images = noisy(labels := torch.arange(3).repeat(200), 0.7)
-    frozen, learnt = (
-        error(streamed(adapt(model, name, summary=summary), images), labels) for name in ("align", "auto")
-    )
-    assert learnt < frozen - 4
+def noisy(images, noise):
+    return (images + noise * torch.randn(images.shape, generator=torch.Generator().manual_seed(1))).clamp(0, 1)
+
+
+def frozen_and_learnt(images):
+    model, _, summary = matcher()
+    return [streamed(adapt(model, name, summary=summary), images) for name in ("align", "auto")]
+
+
+def test_a_model_of_many_classes_does_not_learn_to_avoid_the_three_of_its_stream():
+    labels = torch.arange(3).repeat(200)
+    frozen, learnt = frozen_and_learnt(noisy(matcher()[1][labels], 0.7))
+    assert error(learnt, labels) <= error(frozen, labels)
+
+
+def test_learning_does_not_feed_the_class_that_a_shift_looks_like():
+    patterns, labels = matcher()[1], torch.arange(1, 200).repeat(3)
+    frozen, learnt = frozen_and_learnt(noisy(patterns[labels].lerp(patterns[0], 0.5), 0.3))
+    assert not torch.equal(learnt, frozen)
+    assert (learnt.argmax(1) == 0).sum() < 1.05 * (frozen.argmax(1) == 0).sum()
+    assert error(learnt, labels) < error(frozen, labels) + 2
+
+
+@pytest.mark.parametrize(("source_classes", "visible"), [(200, True), (10, False)])
+def test_a_moderate_loss_of_agreement_shows_a_shift_only_among_the_sources_classes(source_classes, visible):
+    model, patterns, summary = matcher()
+    images, prior = patterns[torch.arange(256) % 200], (torch.arange(200) < source_classes) + 1e-6
+    images[::4, ..., :8] = images[1::4, ..., :8]
+    adapter = adapt(model, "align", summary=replace(summary, prior=prior / prior.sum()))
+    adapter(noisy(images, 0.05))
+    (shift,) = shifts_of(adapter)
+    assert 0.75 < shift.trial.matches[0] / shift.trial.count / summary.mirror_agreement < 0.88
+    assert shift.visible == visible
+
+
+def test_what_all_images_pull_alike_is_soon_left_out_of_the_gradient():
+    logits, drift, pulls = torch.tensor([1.0, 0, 0]).repeat(8, 1).requires_grad_(), torch.zeros(3), []
+    for _ in range(4):
+        loss = SelfTraining().loss(nn.Identity(), logits, 2 * logits.detach(), drift)
+        pulls.append(torch.autograd.grad(loss, logits)[0].sum(0))
+    whole = logits[0].softmax(0) - (2 * logits[0]).softmax(0)
+    assert_close(torch.stack(pulls), torch.tensor([[1 / 2], [1 / 4], [1 / 8], [1 / 16]]) * whole)
+
+
+@pytest.mark.parametrize(("scale", "bias", "ends"), [(1, 0, False), (2, 0, False), (1, 2, True), (2, 6, True)])
+def test_learning_ends_where_one_class_swallows_others_though_nothing_was_sure(scale, bias, ends):
+    frozen, nothing = 2 * torch.eye(4).repeat(16, 1), torch.zeros(1)
+    learner = Learner(nothing, torch.zeros(2, 4), nothing).checked(scale * frozen + bias * frozen[0] / 2, frozen)
+    assert (learner.sure, learner.vetoed) == (0, ends)

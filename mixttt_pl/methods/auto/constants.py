@@ -65,7 +65,7 @@ SMALLEST_SHIFT, SMALLEST_SPECTRAL_SHIFT = 0.1, 0.25
 Runs of held-out source images reach half of either, and there a correction can win by moving the decision threshold."""
 VISIBLE_BELOW = 0.75
 """A model without BatchNorm or GroupNorm also sees a shift where it keeps less than this share of its agreement on the
-source. Under a new style it keeps more than 0.8, and under snow about 0.6."""
+source. A few hard classes lower it too, so LEARN_BELOW suffices only where it predicts the source's classes."""
 SETTLED_AFTER = 512
 """The winner goes on measuring up to so many images. After that it costs one pass."""
 FIRST_RECHECK, LONGEST_UNCHECKED, RECHECK_IMAGES = 2048, 8192, 64
@@ -102,8 +102,11 @@ BETAS = (0.0, 0.999)
 LEARN_BELOW = 0.9
 """Learning starts where the frozen model keeps less than this share of its agreement on the source. Held-out source
 images and mild shifts keep more, and leave little to gain."""
-USUAL_IMAGES = 320
-"""The shares of the predicted classes are those of about so many latest images."""
+DRIFT_IMAGES = 16
+"""What so many latest images pull alike is left out of the gradient. A longer mean lets a collapse get under way."""
+LEAST_INFORMATIVE = 0.95
+"""Learning ends below this share of the frozen model's information. Learning that undoes a shift raises it. It falls
+where one class swallows others, and nothing tells whether that class is the stream's or the shift's."""
 SURE, MOST_BROKEN = 0.8, 0.15
 """Learning ends if it overturns this share of the predictions that the frozen model gives this probability, which is
 more than are wrong."""

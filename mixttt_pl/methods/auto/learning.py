@@ -2,7 +2,7 @@
 
 Training on views raises the agreement between views whether or not it helps, so it cannot stand in the trial. The
 frozen model decides instead: learning starts where that has lost much of its agreement, and ends for good if it
-overturns what that is sure of.
+overturns what that is sure of, or tells the images apart less well than that does.
 """
 
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,6 @@ from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Correction
 from mixttt_pl.methods.auto.passes import Passes
 from mixttt_pl.methods.auto.settings import TeacherSettings
-from mixttt_pl.methods.shared import soft_cross_entropy
 from mixttt_pl.models.private import PrivateModel
 
 
@@ -42,8 +41,15 @@ class SelfTraining(Objective):
         return (mix(erase(images, rng)),)
 
     def loss(self, model: Any, *views: Tensor) -> Tensor:
-        images, target = views
-        return soft_cross_entropy(model(images), target).mean()
+        """Has the gradient of the cross-entropy, less what all recent images pull alike, which it adds to `drift`.
+
+        That common part only feeds the commonest prediction. Under a heavy shift this is mostly a mistake.
+        """
+        images, target, drift = views
+        logits = model(images)
+        pull = logits.detach().softmax(1) - target.softmax(1)
+        drift.lerp_(pull.mean(0), len(images) / constants.DRIFT_IMAGES)
+        return ((pull - drift) * logits).sum(1).mean()
 
 
 def learning_pays(model: PrivateModel) -> bool:
@@ -59,14 +65,8 @@ def can_learn(step: Step) -> bool:
     return fits and step.model.reaches_weights(step.images)
 
 
-def overshoot(shares: Tensor, frozen: Tensor, prior: Tensor) -> Tensor:
-    """The log ratio by which each class's share lies outside the range between the frozen model's and the source's.
-
-    Taking it from the targets keeps learning from a collapse. Within the range nothing is pushed, since either end may
-    be right: a pull to the source's shares would teach a model of 1,000 classes to avoid the few that its stream holds.
-    """
-    allowed, floor = shares.clamp(frozen.minimum(prior), frozen.maximum(prior)), 0.1 / len(prior)
-    return ((shares + floor) / (allowed + floor)).log()
+def _entropy(probabilities: Tensor) -> Tensor:
+    return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(-1)
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,12 @@ class Learner:
     """One shift's weights.
 
     Args:
-        usual: 2 x classes; the running means of its predictions, and of the frozen model's.
+        usual: 2 x classes; the sums of its predictions and of the frozen model's, with old images fading.
         gradient: The sum over the `pending` images since the last update, which therefore need not be kept.
-        sure: The images on which the frozen model was sure, with old ones fading.
+        drift: For each class, the running mean of the views' probabilities less their targets.
+        doubt: Like `usual`, the two sums of the predictions' entropies.
+        informative: Its predictions' mutual information with the images, as a share of the frozen model's.
+        sure: The images on which the frozen model was sure, fading likewise.
         broken: Those of them that these weights classify otherwise.
     """
 
@@ -86,54 +89,59 @@ class Learner:
     optimizer: dict[str, Tensor] = field(default_factory=dict)
     pending: int = 0
     updates: int = 0
+    drift: Tensor | float = 0.0
+    doubt: Tensor | float = 0.0
+    informative: float = 1.0
     sure: float = 0.0
     broken: float = 0.0
 
     @classmethod
     def start(cls, step: Step) -> "Learner":
-        return cls(step.source_weights, step.source.summary.prior.repeat(2, 1), torch.zeros_like(step.source_weights))
+        nothing = torch.zeros_like(step.source.summary.prior).repeat(2, 1)
+        return cls(step.source_weights, nothing, torch.zeros_like(step.source_weights))
 
     @property
     def vetoed(self) -> bool:
-        return self.broken > constants.MOST_BROKEN * self.sure + 3
+        return self.broken > constants.MOST_BROKEN * self.sure + 3 or self.informative < constants.LEAST_INFORMATIVE
 
     def advanced(
-        self, step: Step, passes: Passes, images: Tensor, novel: np.ndarray, frozen: Tensor, settings: TeacherSettings
+        self, step: Step, passes: Passes, images: Tensor, novel: np.ndarray, settings: TeacherSettings
     ) -> tuple["Learner", Tensor]:
-        """Predicts filtered images a few at a time, and learns from the novel ones. `frozen` has logits for each."""
+        """Predicts filtered images a few at a time, and learns from the novel ones."""
         learner, answers = self, []
         for start in range(0, len(images), constants.UPDATE_IMAGES):
             rows = slice(start, start + constants.UPDATE_IMAGES)
             answers.append(passes.run(images[rows], Correction(weights=learner.weights)).logits)
             if (new := novel[rows]).any():
-                learner = learner._taught(step, images[rows][new], answers[-1][new], frozen[rows][new], settings)
+                learner = learner._taught(step, images[rows][new], answers[-1][new], settings)
         return learner, torch.cat(answers)
 
     def checked(self, logits: Tensor, frozen: Tensor) -> "Learner":
         """With its own and the frozen model's logits for some more images."""
-        confidence, classes = frozen.softmax(1).max(1)
+        both, kept = torch.stack([logits, frozen]).softmax(2), (1 - 1 / constants.TRIAL_IMAGES) ** len(logits)
+        confidence, classes = both[1].max(1)
         sure = confidence > constants.SURE
-        kept = (1 - 1 / constants.TRIAL_IMAGES) ** len(logits)
-        broken = int((sure & (classes != logits.argmax(1))).sum())
-        return replace(self, sure=kept * self.sure + int(sure.sum()), broken=kept * self.broken + broken)
+        broken = kept * self.broken + int((sure & (classes != logits.argmax(1))).sum())
+        usual, doubt = kept * self.usual + both.sum(1), kept * self.doubt + _entropy(both).sum(1)
+        count = float(usual[1].sum())
+        own, frozens = (_entropy(usual / count) - doubt / count).tolist()
+        informative = own / frozens if count >= constants.FEWEST_FOR_A_LEAD and frozens > 0 else 1.0
+        counts: Any = {"sure": kept * self.sure + int(sure.sum()), "broken": broken}
+        return replace(self, usual=usual, doubt=doubt, informative=informative, **counts)
 
-    def _taught(
-        self, step: Step, images: Tensor, logits: Tensor, frozen: Tensor, settings: TeacherSettings
-    ) -> "Learner":
-        """After these filtered images, for which it and the frozen model gave these logits."""
-        objective, prior = step.parts.objective, step.source.summary.prior
+    def _taught(self, step: Step, images: Tensor, logits: Tensor, settings: TeacherSettings) -> "Learner":
+        """After these filtered images, for which it gave these logits."""
+        objective, targets = step.parts.objective, logits / settings.temperature
         assert objective is not None
-        shares = torch.stack([logits, frozen]).softmax(2).mean(1)
-        usual = self.usual.lerp(shares, len(images) / constants.USUAL_IMAGES)
-        targets = (logits - overshoot(usual[0], usual[1], prior)) / settings.temperature
         rng = step.draws(f"teacher {self.updates} {self.pending}")
         if settings.mixing and (pool := step.source.pool) is not None:
             partners = pool[rng.integers(len(pool), len(images))]
             images = images.lerp(partners, each(rng.uniform(len(images), high=settings.mixing)).to(images.dtype))
-        views = (*objective.views(images, step.mixer(self.updates), rng), targets)
+        drift = torch.zeros_like(logits[0]) + self.drift
+        views = (*objective.views(images, step.mixer(self.updates), rng), targets, drift)
         gradient = step.gradient(lambda model: objective.loss(model, *views), self.weights)
         total = self.gradient if gradient is None else self.gradient + len(images) * gradient
-        learner = replace(self, usual=usual, gradient=total, pending=self.pending + len(images))
+        learner = replace(self, drift=drift, gradient=total, pending=self.pending + len(images))
         return learner._updated(step, settings.decay) if learner.pending >= constants.UPDATE_IMAGES else learner
 
     def _updated(self, step: Step, decay: float) -> "Learner":

@@ -167,6 +167,8 @@ def studied(
     if passes.task.one_label and passes.keys and (rate := passes.of_source_agreement(1)):
         trial = trial.against(rate, passes.comparable_prior())
     # Without norm layers to measure, a shift that the spectrum misses shows in the model's loss of agreement.
-    visible |= trial.matches_below(passes.of_source_agreement(constants.VISIBLE_BELOW))
+    even = passes.task.one_label and not trial.skewed(passes.comparable_prior())
+    least = constants.LEARN_BELOW if even else constants.VISIBLE_BELOW
+    visible |= trial.matches_below(passes.of_source_agreement(least))
     choice = list(probes)[trial.winner() if visible else 0]
     return replace(shift, sums=sums, candidates=candidates, trial=trial, visible=visible, choice=choice), answers

@@ -34,7 +34,7 @@ class Auto(Referee):
     moments: MomentSettings = field(default_factory=MomentSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
 
-    revision = 7
+    revision = 8
     uses_source = True
     outlives_weights = True
     in_place = False
@@ -158,8 +158,8 @@ class Auto(Referee):
             learner, images = shift.learner, passes.filtered(frames, shift.frozen.filter)
             if shift.on_trial and novel.sum() > constants.UPDATE_IMAGES:
                 # The first steps gain most, so early on a call is learnt from once before any of it is answered.
-                learner, _ = learner.advanced(step, passes, images, novel, frozen, self.teacher)
-            learner, learnt = learner.advanced(step, passes, images, novel, frozen, self.teacher)
+                learner, _ = learner.advanced(step, passes, images, novel, self.teacher)
+            learner, learnt = learner.advanced(step, passes, images, novel, self.teacher)
             learner = learner.checked(learnt[novel], frozen[novel])
             shift, logits = replace(shift, learner=learner), frozen if learner.vetoed else learnt
             step.weights.copy_(step.source_weights if learner.vetoed else learner.weights)

@@ -43,9 +43,12 @@ class Trial:
         same accuracy it agrees less. But statistics can ruin a stream of uneven classes that the model gets right.
         Its predictions then stray from the source's `prior`, and it keeps its whole score.
         """
-        if np.square(self.agreement[0, 1] / self.count - prior).sum() > constants.SKEW_OF_A_SHIFT:
-            return self
-        return replace(self, credit=min(1.0, float(self.matches[0]) / self.count / rate))
+        kept = min(1.0, float(self.matches[0]) / self.count / rate)
+        return self if self.skewed(prior) else replace(self, credit=kept)
+
+    def skewed(self, prior: np.ndarray) -> bool:
+        """Whether an unadapted classifier's predictions stray from this label distribution."""
+        return bool(np.square(self.agreement[0, 1] / self.count - prior).sum() > constants.SKEW_OF_A_SHIFT)
 
     def leads(self) -> tuple[np.ndarray, np.ndarray]:
         """Each candidate's score less the credited one of no correction, and the standard error of that difference."""
