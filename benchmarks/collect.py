@@ -10,9 +10,11 @@ import overshoot
 from records import Record, difference
 
 from mixttt_pl.evaluation.benchmark import Benchmark, Column, Row, cells_of, column_folder
-from mixttt_pl.reports import paired
+from mixttt_pl.reports import intervals, paired
 from mixttt_pl.reports.comparison import mean_error
 from mixttt_pl.reports.groups import Cell, Group, read_groups
+from mixttt_pl.reports.intervals import Difference
+from mixttt_pl.reports.resampled import resampled_difference
 from mixttt_pl.storage.claims import RESULTS
 from mixttt_pl.storage.presets import find_config, read_yaml
 
@@ -64,12 +66,12 @@ def error(group: Group | None, score: str = "error") -> float | None:
     return round(mean.value, 3) if mean else None
 
 
-def loss(group: Group, cell: Cell, balanced: bool) -> paired.Difference:
+def loss(group: Group, cell: Cell, balanced: bool) -> Difference:
     """Of one shift, against no adaptation."""
     rows = group.rows[cell.rows]
     wrong = (rows[column] != rows["label"] for column in ("prediction", "source_prediction"))
     weights = 1 / np.bincount(rows["label"])[rows["label"]] if balanced else None
-    found = paired.difference(*wrong, rows["index"], weights)
+    found = intervals.difference(*wrong, rows["index"], weights)
     assert found is not None
     return found
 
@@ -121,7 +123,7 @@ def tasks(columns: Columns) -> Iterator[Record]:
         if groups.keys() >= {"auto", "norm", "tent"}:
             auto, gains = groups["auto"], {f"`{row}`": paired.against(group) for row, group in groups.items()}
             resampled = paired.resampled(auto, None)
-            shifts = {cell.shift[0]: paired.resampled_difference(resampled, cell.shift) for cell in auto.cells}
+            shifts = {cell.shift[0]: resampled_difference(resampled, cell.shift) for cell in auto.cells}
             worst = max(shifts, key=lambda shift: shifts[shift].mean)
             yield {
                 "table": "tasks",

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 import mixttt_pl
 from mixttt_pl.data.corruptions.names import TEST
 from mixttt_pl.evaluation.results import environment
-from mixttt_pl.reports.paired import difference
+from mixttt_pl.reports.intervals import difference
 from mixttt_pl.reports.tables import Cell, Table
 
 SEVERITY_5 = 40000

@@ -15,9 +15,10 @@ from matplotlib.figure import Figure
 from records import Record, difference, of_table
 
 from mixttt_pl.data.corruptions.names import ALL
-from mixttt_pl.reports import paired
+from mixttt_pl.reports import intervals
 from mixttt_pl.reports.comparison import relative_cost
 from mixttt_pl.reports.groups import Group
+from mixttt_pl.reports.intervals import Difference
 from mixttt_pl.reports.leaderboard import ranking
 from mixttt_pl.reports.report import Report
 from mixttt_pl.reports.tables import Score, with_best
@@ -105,7 +106,7 @@ def board_of(records: list[Record]) -> Board:
     return {name: dict(sorted(column.items())) for name, column in board.items()}
 
 
-def against(entry: Entry, base: Entry) -> paired.Difference | None:
+def against(entry: Entry, base: Entry) -> Difference | None:
     """On the images that both saw. Each shift counts the same."""
     if entry.wrong is None or base.wrong is None:
         return None
@@ -113,7 +114,7 @@ def against(entry: Entry, base: Entry) -> paired.Difference | None:
     own, other = entry.wrong[:, :width], base.wrong[:, :width]
     both = (own != UNSEEN) & (other != UNSEEN)
     shift, picture = both.nonzero()
-    return paired.difference(own[both], other[both], picture, 1 / both.sum(1)[shift])
+    return intervals.difference(own[both], other[both], picture, 1 / both.sum(1)[shift])
 
 
 def with_all_images(column: dict[str, Entry]) -> dict[str, Entry]:

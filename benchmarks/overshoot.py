@@ -16,7 +16,7 @@ from torch import Tensor
 from torchvision.datasets import CIFAR10
 
 import mixttt_pl
-from mixttt_pl.reports import paired
+from mixttt_pl.reports import intervals
 
 CORRUPTIONS = ("gaussian_noise", "motion_blur", "fog", "pixelate", "snow")
 COPIES, STEPS = 8, 10
@@ -58,7 +58,7 @@ def rows(out: Path) -> Iterator[Record]:
             plain, *mixed = found = [np.load(file) for file in files]  # Corruptions x images x steps, wrong or not.
             pictures = np.indices(plain.shape[:2])[1].flatten()
             pairs = [(plain[..., -1], plain[..., 0]), *((one[..., -1], plain[..., -1]) for one in mixed)]
-            effects = (difference(paired.difference(own.flatten(), base.flatten(), pictures)) for own, base in pairs)
+            effects = (difference(intervals.difference(own.flatten(), base.flatten(), pictures)) for own, base in pairs)
             errors = [(100 * one.mean((0, 1))).round(2).tolist() for one in found]
             row = {"table": "overshoot", "Method": f"`{method}`", "Rate": f"{lr:g}", "Steps": steps}
             yield row | dict(zip(EFFECTS, effects, strict=True)) | {"_errors": errors}

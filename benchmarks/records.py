@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from mixttt_pl.reports.paired import Difference
+from mixttt_pl.reports.intervals import Difference
 
 Record = dict[str, Any]
 NAMED_BY = {"cells": 2, "streams": 2, "field streams": 3, "pairs": 2, "overshoot": 3}

@@ -8,7 +8,8 @@ from scipy import stats
 
 from mixttt_pl.data.classes import some
 from mixttt_pl.reports.groups import Group, ShiftKey, without_clean
-from mixttt_pl.reports.paired import pictures_of, resampled, resampled_difference
+from mixttt_pl.reports.paired import pictures_of, resampled
+from mixttt_pl.reports.resampled import resampled_difference
 from mixttt_pl.reports.tables import Table, capitalised, shift_name
 from mixttt_pl.tasks.metrics import balanced_scores, known_mean, recalls
 from mixttt_pl.tasks.task import Task

@@ -10,11 +10,12 @@ from mixttt_pl.evaluation.results import adapts
 from mixttt_pl.evaluation.scoring import mean_of
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import Group, mean_over_shifts, scores_by_shift, without_clean
+from mixttt_pl.reports.intervals import Difference
 from mixttt_pl.reports.tables import Cell, Score, Table, capitalised, shift_name, with_best
 from mixttt_pl.tasks.task import Task
 
 UNADAPTED = "no adaptation"
-Compared = list[tuple[Group, Group | None, paired.Difference]]
+Compared = list[tuple[Group, Group | None, Difference]]
 """Each method with what it is set against, where None is no adaptation."""
 
 

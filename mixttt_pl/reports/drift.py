@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import silhouette_samples
 
 from mixttt_pl.evaluation.diagnostics import CURVES, Diagnostics, spread
-from mixttt_pl.reports import paired
+from mixttt_pl.reports import intervals, paired
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.tables import Cell, Table
 from mixttt_pl.storage.claims import DIAGNOSTICS
@@ -48,7 +48,7 @@ def mixing_table(groups: list[Group], methods: dict[str, Diagnostics]) -> Table:
         pairs = zip(_measures(own, own_rows), _measures(other, base_rows), strict=True)
         for (step, measure, values, kept), (_, _, base_values, _) in pairs:
             change = values - base_values
-            bounds = paired.interval(change, group.rows["index"][kept])
+            bounds = intervals.interval(change, group.rows["index"][kept])
             rows.append([group.name, base.name, step, measure, float(change.mean()), *bounds, len(change)])
     header = ["method", "against", "step", "measure", "difference", "95% from", "to", "pairs"]
     note = (

@@ -10,7 +10,7 @@ from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.labels.single import read_labels
 from mixttt_pl.evaluation.results import Run, read_predictions
 from mixttt_pl.evaluation.review import REVIEW, REVIEWED, picture_name, review_order
-from mixttt_pl.reports import paired
+from mixttt_pl.reports import intervals
 from mixttt_pl.reports.classes import clear_falls
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.report import Report, compare
@@ -175,7 +175,7 @@ def _effect_table(method: str, found: Effect) -> Table:
     low, high = found.interval()
     counts = {"pictures": found.images, "compared": found.compared, "changed": found.changed}
     counts |= {"labelled": found.labelled, "fixed": found.fixed, "broken": found.broken, "both wrong": found.both_wrong}
-    verdict = paired.verdict(low, high, changed=bool(low or high))
+    verdict = intervals.verdict(low, high, changed=bool(low or high))
     note = (
         "The difference from no adaptation over the whole run, in points of error; below zero is better. Only a "
         "changed prediction can move the error. The interval covers both samples: the pictures that were compared "

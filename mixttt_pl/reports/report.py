@@ -17,8 +17,8 @@ from mixttt_pl.reports.classes import Fall
 from mixttt_pl.reports.comparison import Compared, mean_error
 from mixttt_pl.reports.figures import cost_figure, differences_figure
 from mixttt_pl.reports.groups import Group
+from mixttt_pl.reports.intervals import FEWEST_IMAGES, Difference
 from mixttt_pl.reports.mismatches import mismatches, repeated_seeds
-from mixttt_pl.reports.paired import FEWEST_IMAGES, Difference
 from mixttt_pl.reports.tables import Table
 from mixttt_pl.storage.report_files import PAGE, write_files
 

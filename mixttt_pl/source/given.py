@@ -20,8 +20,9 @@ from mixttt_pl.models.architecture import Architecture
 from mixttt_pl.models.private import PrivateModel
 from mixttt_pl.source.check.check import Advice, Subject, check_model
 from mixttt_pl.source.check.sample import Sample, draw
+from mixttt_pl.source.measuring import from_stored_statistics, measure
 from mixttt_pl.source.pool import Pool, Reader
-from mixttt_pl.source.summary import Summary, from_stored_statistics, measure
+from mixttt_pl.source.summary import Summary
 
 Indexed = Tensor | Dataset
 LazyImages = Callable[[Preprocessing], Indexed]

@@ -16,8 +16,9 @@ from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.copying import eager_copy
 from mixttt_pl.models.private import PrivateModel, classify
 from mixttt_pl.source.given import Given, given_images
+from mixttt_pl.source.measuring import measure
 from mixttt_pl.source.pool import Reader
-from mixttt_pl.source.summary import Summary, measure
+from mixttt_pl.source.summary import Summary
 from mixttt_pl.storage.migrations import migrated
 from mixttt_pl.storage.tensors import read_tensors
 

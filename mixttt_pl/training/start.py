@@ -18,9 +18,9 @@ from mixttt_pl.models.load import Opened, is_pretrained, open_model
 from mixttt_pl.models.network import DEPTHS, Network
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.models.weights.state_dicts import fill
+from mixttt_pl.source.measuring import FEWEST_IMAGES
 from mixttt_pl.source.pool import MAX_POOL_BYTES
 from mixttt_pl.source.summarise import IMAGES, summarise
-from mixttt_pl.source.summary import FEWEST_IMAGES
 from mixttt_pl.storage.identity import digest
 from mixttt_pl.storage.presets import find_checkpoint
 from mixttt_pl.storage.tensors import read_tensors

@@ -15,8 +15,9 @@ from scipy import stats
 from mixttt_pl.reports.comparison import cost_table, errors_table
 from mixttt_pl.reports.figures import cost_figure
 from mixttt_pl.reports.groups import read_groups
+from mixttt_pl.reports.intervals import interval
 from mixttt_pl.reports.mismatches import mismatches
-from mixttt_pl.reports.paired import against, interval
+from mixttt_pl.reports.paired import against
 from mixttt_pl.reports.report import Report, compare
 from mixttt_pl.storage.report_files import write_files
 

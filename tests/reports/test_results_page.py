@@ -12,6 +12,7 @@ from helpers import class_folders, mixttt, predictions
 
 from mixttt_pl.reports import paired
 from mixttt_pl.reports.groups import read_groups
+from mixttt_pl.reports.intervals import Difference
 from mixttt_pl.reports.leaderboard import leaderboard
 
 ROOT = Path(__file__).parents[2]
@@ -41,7 +42,7 @@ def test_a_run_replaces_its_own_rows_and_keeps_the_others(script):
 
 
 def test_a_score_shows_its_gain_with_the_bounds_in_order(script):
-    records, found = script("records"), paired.Difference(20, 20, -1.26, -2.04, 0.31, 3, 1, 1)
+    records, found = script("records"), Difference(20, 20, -1.26, -2.04, 0.31, 3, 1, 1)
     assert records.shown(records.difference(found, sign=-1, of="motion_blur")) == "+1.3 [\u22120.3, 2.0], motion blur"
 
 

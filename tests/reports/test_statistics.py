@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mixttt_pl.reports.paired import difference
+from mixttt_pl.reports.intervals import difference
 from mixttt_pl.tasks.classification import Classification
 
 
