@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.special import entr
 
 from mixttt_pl.common.augment import each, erase
 from mixttt_pl.common.draws import Draws
@@ -65,10 +66,6 @@ def can_learn(step: Step) -> bool:
     return fits and step.model.reaches_weights(step.images)
 
 
-def _entropy(probabilities: Tensor) -> Tensor:
-    return -(probabilities * probabilities.clamp(min=1e-30).log()).sum(-1)
-
-
 @dataclass(frozen=True)
 class Learner:
     """One shift's weights.
@@ -120,14 +117,14 @@ class Learner:
         """With its own and the frozen model's logits for some more images."""
         both, kept = torch.stack([logits, frozen]).softmax(2), (1 - 1 / constants.TRIAL_IMAGES) ** len(logits)
         confidence, classes = both[1].max(1)
-        sure = confidence > constants.SURE
-        broken = kept * self.broken + int((sure & (classes != logits.argmax(1))).sum())
-        usual, doubt = kept * self.usual + both.sum(1), kept * self.doubt + _entropy(both).sum(1)
+        confident = confidence > constants.SURE
+        sure = kept * self.sure + int(confident.sum())
+        broken = kept * self.broken + int((confident & (classes != logits.argmax(1))).sum())
+        usual, doubt = kept * self.usual + both.sum(1), kept * self.doubt + entr(both).sum((1, 2))
         count = float(usual[1].sum())
-        own, frozens = (_entropy(usual / count) - doubt / count).tolist()
+        own, frozens = (entr(usual / count).sum(1) - doubt / count).tolist()
         informative = own / frozens if count >= constants.FEWEST_FOR_A_LEAD and frozens > 0 else 1.0
-        counts: Any = {"sure": kept * self.sure + int(sure.sum()), "broken": broken}
-        return replace(self, usual=usual, doubt=doubt, informative=informative, **counts)
+        return replace(self, usual=usual, doubt=doubt, informative=informative, sure=sure, broken=broken)
 
     def _taught(self, step: Step, images: Tensor, logits: Tensor, settings: TeacherSettings) -> "Learner":
         """After these filtered images, for which it gave these logits."""

@@ -166,9 +166,10 @@ def studied(
     trial = extended(shift.trial, passes.task, on_host(torch.stack(list(probes.values()))))
     if passes.task.one_label and passes.keys and (rate := passes.of_source_agreement(1)):
         trial = trial.against(rate, passes.comparable_prior())
-    # Without norm layers to measure, a shift that the spectrum misses shows in the model's loss of agreement.
-    even = passes.task.one_label and not trial.skewed(passes.comparable_prior())
-    least = constants.LEARN_BELOW if even else constants.VISIBLE_BELOW
-    visible |= trial.matches_below(passes.of_source_agreement(least))
+    if not visible:
+        # Without norm layers to measure, a shift that the spectrum misses shows in the model's loss of agreement.
+        even = passes.task.one_label and not trial.skewed(passes.comparable_prior())
+        least = constants.LEARN_BELOW if even else constants.VISIBLE_BELOW
+        visible = trial.matches_below(passes.of_source_agreement(least))
     choice = list(probes)[trial.winner() if visible else 0]
     return replace(shift, sums=sums, candidates=candidates, trial=trial, visible=visible, choice=choice), answers
