@@ -40,3 +40,8 @@ def as_bytes(images: Tensor) -> Tensor:
 def on_host(values: Tensor) -> np.ndarray:
     """In float64, which not every device has. Each call waits for the device."""
     return values.cpu().numpy().astype(np.float64)
+
+
+def product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of matrices, on torch's threads. NumPy's own go on spinning for 0.1 s, which halves the next pass's speed."""
+    return torch.from_numpy(first).mm(torch.from_numpy(second)).numpy()

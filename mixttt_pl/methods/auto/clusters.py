@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 import torch
 
-from mixttt_pl.common.tensors import on_host
+from mixttt_pl.common.tensors import on_host, product
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.frames import Frames
 from mixttt_pl.methods.auto.passes import Answer
@@ -34,7 +34,7 @@ class Cluster:
         """Few members say little of a covariance. So it shrinks to its diagonal, and that to the source's identity."""
         count, size = members.shape
         centre = members.mean(0)
-        scatter = (members - centre).T @ (members - centre)
+        scatter = product((members - centre).T, members - centre)
         variances = (scatter.diagonal() + constants.SOURCE_MEMBERS) / (count + constants.SOURCE_MEMBERS)
         covariance = (scatter + size * np.diag(variances)) / (count + size)
         root = np.linalg.cholesky(covariance + constants.RIDGE * np.eye(size))
@@ -51,7 +51,7 @@ class Cluster:
 
     def distances(self, signatures: np.ndarray) -> np.ndarray:
         """Squared Mahalanobis distances per dimension: about 1 for a member."""
-        whitened = (signatures - self.centre) @ self.whitener
+        whitened = product(signatures - self.centre, self.whitener)
         return np.einsum("ij,ij->i", whitened, whitened) / len(self.centre)
 
     def log_density(self, distances: np.ndarray) -> np.ndarray:
@@ -65,7 +65,7 @@ def split(members: np.ndarray) -> list[np.ndarray]:
     if len(members) < 2 * constants.SMALLEST_PART:
         return [members]
     centred = members - members.mean(0)
-    widest = np.linalg.eigh(centred.T @ centred)[1].T[-3:]
+    widest = torch.linalg.eigh(torch.from_numpy(product(centred.T, centred)))[1].numpy().T[-3:]  # See `product`.
     bimodality, second = max((_two_means(centred, centred @ axis > 0) for axis in widest), key=lambda found: found[0])
     if bimodality < constants.BIMODAL + constants.BIMODAL_BY_CHANCE / len(members) ** 0.5:
         return [members]

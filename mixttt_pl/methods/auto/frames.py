@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mixttt_pl.common.checks import check_pixels
-from mixttt_pl.common.tensors import on_host
+from mixttt_pl.common.tensors import on_host, product
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.source.summary import Summary
 
@@ -84,7 +84,7 @@ def _repeats(seen: Seen, first: int) -> np.ndarray:
     sketches = seen.sketches
     squares = np.einsum("ij,ij->i", sketches, sketches)
     contrast = squares - sketches[:, 0] ** 2  # Without the mean brightness, which would dwarf the rest.
-    distances = squares[first:, None] + squares - 2 * sketches[first:] @ sketches.T
+    distances = squares[first:, None] + squares - 2 * product(sketches[first:], sketches.T)
     later, earlier = np.nonzero(distances <= constants.REPEAT * (contrast[first:, None] + contrast) + 1e-9)
     if len(later) == len(distances):  # Each is near only itself.
         return np.zeros(len(distances), bool)
