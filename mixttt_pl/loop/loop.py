@@ -309,6 +309,8 @@ class Loop:
             own = images.detach().to(model.dtype).to(model.device, copy=True).contiguous()
             model.inspect(own)
             state.parts.check_suits(model.task)
+            if own.shape[1:] != state.source.shape:
+                state.graphs.clear()  # A model may have replaced a tensor that it keeps for the shape.
             state.source.note_shape(own.shape[1:])
             any_size = model.task.spatial and not state.parts.needs_source
             if state.parts.uses_source and not any_size and (reader := state.source.reader) is not None:

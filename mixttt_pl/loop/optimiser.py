@@ -4,7 +4,6 @@ torch.optim would move such a row by its momentum, and counts Adam's steps for a
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,8 +57,6 @@ class AdaptedWeights:
         self.buffers = model.statistics_buffers() if running else {}
         self.optimizer: dict[str, Tensor] = {}
         self.steps = 0
-        self.graphs: dict[Any, Callable[..., Any]] = {}
-        """The updates captured on these tensors, by the shapes of their views."""
 
     def reset(self) -> None:
         self.weights.copy_(self.model.source_weights)
@@ -124,7 +121,7 @@ class AdaptedWeights:
                 value.copy_(optimizer[name]) if name in optimizer else value.zero_()
             self.weights.copy_(memory["weights"])
         else:
-            self.weights, self.graphs = memory["weights"].to(self.model.dtype), {}
+            self.weights = memory["weights"].to(self.model.dtype)
             self.optimizer = {name: value.to(self.model.dtype) for name, value in optimizer.items()}
         for name, value in self.buffers.items():
             value.copy_(memory["buffers"][name])

@@ -87,6 +87,7 @@ def _each_image(state: State, images: Tensor, indices: list[int]) -> Tensor:
             exhausted = isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
             if len(rows) == 1 or not (exhausted or state.parts.learns):
                 raise
+            state.graphs.clear()
             state.budget.largest_chunk = len(rows) // 2 if exhausted else 1
             if not exhausted:
                 warnings.warn(f"This model cannot run under vmap, so episodes run singly: {error}", stacklevel=2)

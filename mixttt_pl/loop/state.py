@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from mixttt_pl.loop.budget import Budget
+from mixttt_pl.loop.graphs import Graphs
 from mixttt_pl.loop.optimiser import AdaptedWeights, adapted_names
 from mixttt_pl.loop.parts import Parts
 from mixttt_pl.loop.pictures import holds_pictures
@@ -29,12 +30,14 @@ class State:
         self.model, self.parts, self.source, self.seed = model, parts, source, seed
         self.objective, self.stages = deepcopy(parts.objective), deepcopy(parts.stages)
         self.budget, self.trace, self.diagnose = Budget(model, parts), Trace(), False
+        self.graphs = Graphs(model, parts.hardware.cuda_graph)
         self.names = adapted_names(model.original_layout, parts.objective, parts.optimiser)
         self.reset()
 
     def reset(self) -> None:
         """Forgets the stream."""
         self.model.select(self.names)
+        self.graphs.clear()
         self.count = self.epoch = 0
         self.waiting: list[Tensor] = []
         """The images since a stream's last update."""

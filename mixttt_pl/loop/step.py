@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.common.draws import MIXING, PARTNERS, VIEWS, Draws
-from mixttt_pl.loop import graphs
+from mixttt_pl.loop.budget import step_bytes
 from mixttt_pl.loop.objective import Gradient, Mix, Objective, Views, unmixed
 from mixttt_pl.loop.optimiser import AdaptedWeights
 from mixttt_pl.loop.small_calls import LatestStatistics
@@ -44,11 +44,11 @@ class Step:
         self.task, self.classes = self.model.task, self.model.classes
         self._keys, parts = indices[: self._adapted.count], self.parts
         self._statistics, self._latest = parts.statistics, None
-        if parts.statistics == "batch" and parts.small_call and parts.schedule.unit in ("batch", "stream"):
-            small = len(images) < parts.small_call
-            if self.model.has_batch_norm and (small or not parts.hardware.cuda_graph):
-                self._latest = LatestStatistics(state.statistics, len(images), small)
-                self._statistics = "source" if small else "batch"
+        self.graphs = state.graphs
+        streams = parts.schedule.unit in ("batch", "stream")
+        if parts.statistics == "batch" and parts.small_call and streams and self.model.has_batch_norm:
+            self._latest = LatestStatistics(state.statistics, len(images), small=len(images) < parts.small_call)
+            self._statistics = "source" if self._latest.small else "batch"
 
     def logits(self, images: Tensor, weights: Tensor | None = None, correction: Correction | None = None) -> Tensor:
         """N x classes, by default with the adapted weights and the stages' correction."""
@@ -94,7 +94,7 @@ class Step:
         """Observes, updates and predicts."""
         self.observe()
         before = self.parts.schedule.predicts_first
-        staged = any(overrides(stage, hook) for stage in self._stages for hook in ("predict", "batches"))
+        staged = self._hooked("predict", "batches")
         logits = self.predict() if before and staged else None
         seen = self.learn(logits_wanted=before and not staged)
         if logits is None:
@@ -150,25 +150,38 @@ class Step:
         shared = logits_wanted and bool(views) and views[0] is batch and not adapted.buffers
         descend = partial(self._descend, logits_wanted=logits_wanted, shared=shared)
         views = (*views, batch) if logits_wanted else views
-        if self._is_replayed:
-            variant = logits_wanted, shared, self.model.low_precision
-            loss, drift, finite, logits = graphs.replayed(descend, views, adapted, variant)
+        if self.graphs.enabled and self._objective and self._objective.capturable:
+            size = step_bytes(self.model, batch, self._objective.rows(len(batch)))
+            loss, drift, finite, logits = self._replayed(descend, views, (logits_wanted, shared), size)
         else:
-            loss, drift, finite, logits = descend(views)
+            loss, drift, finite, logits = descend(*views)
         adapted.steps += 1
         self.trace.note_step(adapted.steps, loss, drift, finite)
         for stage in self._stages:
             stage.after_update(self)
         return logits
 
-    @property
-    def _is_replayed(self) -> bool:
-        """A cumulative BatchNorm reads its count from the device, which a CUDA graph cannot."""
-        if not (self.parts.hardware.cuda_graph and graphs.can_capture(self.model.device)) or self._latest:
-            return False
-        return not (self._adapted.buffers and any(getattr(n.layer, "momentum", 0) is None for n in self.model.norms))
+    def _replayed(self, work: Callable[..., Any], inputs: Views, variant: Any, size: int) -> Any:
+        """`work(*inputs)`, as a graph unless a stage or the earlier calls' statistics have a part in it."""
+        latest = self._latest
+        if self._hooked("correction", "filter_gradient") or (latest and latest.small):
+            return work(*inputs)
 
-    def _descend(self, views: Views, logits_wanted: bool, shared: bool) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        def with_moments(*inputs: Tensor) -> Any:
+            if latest:
+                latest.measured()  # A capture that failed leaves moments that were never computed.
+            return work(*inputs), latest and latest.measured()
+
+        if latest:
+            latest.note(latest.measured())
+        result, measured = self.graphs.run(with_moments, inputs, variant, self._adapted.tensors(), size)
+        if latest:
+            latest.note(measured)
+        return result
+
+    def _descend(
+        self, *views: Tensor, logits_wanted: bool, shared: bool
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
         """One update, in place and without a read from the device. If logits are wanted, the last view is the batch."""
         objective, adapted = self._objective, self._adapted
         assert objective is not None
@@ -202,6 +215,9 @@ class Step:
 
     def predict(self) -> Tensor:
         """The logits for the filtered images, through the stages' `predict` hooks."""
+        if self.graphs.enabled and not self._hooked("predict"):
+            size = len(self.images) * self.model.inspect(self.images)
+            return self._replayed(self.logits, (self.filtered,), "predict", size)
         predict: Predict = self.logits
         for stage in self._stages:
             predict = partial(stage.predict, self, inner=predict)
@@ -211,14 +227,17 @@ class Step:
         for stage in self._stages:
             logits = stage.filter_output(self, logits)
         if self._latest:
+            self._latest.note(self._latest.measured())
             self._state.statistics = self._state.statistics | self._latest.noted
         return logits
 
     def _diagnosis(self) -> tuple[Tensor, Tensor, Tensor]:
         """The logits that the method would give if it stopped here, the features and the weights' drift."""
         logits, features = self.forward(self.filtered)
-        staged = any(overrides(stage, "predict") for stage in self._stages)
-        return self.predict() if staged else logits, features, self._adapted.drift()
+        return self.predict() if self._hooked("predict") else logits, features, self._adapted.drift()
+
+    def _hooked(self, *hooks: str) -> bool:
+        return any(overrides(stage, hook) for stage in self._stages for hook in hooks)
 
     @cached_property
     def _correction(self) -> Correction | None:

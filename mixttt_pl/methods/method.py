@@ -51,7 +51,7 @@ class Method:
         pool_size: The most source images to keep.
         chunk: Per-image episodes that run at once, under vmap. By default 1 on a CPU, and up to 64 elsewhere.
         memory_limit: Refuse a chunk or batch that is estimated to need more GiB than this.
-        cuda_graph: On a CUDA GPU, replay each update as a graph. Only for objectives that are capturable.
+        cuda_graph: On a CUDA GPU, replay the passes and updates that keep recurring as graphs, where that is possible.
     """
 
     objective: Objective | None = None
@@ -112,9 +112,6 @@ class Method:
             f"{type(task).__name__} is offline: set epochs": task and task.offline_only and not self.epochs,
             "momentum is for sgd": self.momentum and self.optimizer == "adam",
             f"each stage needs a name of its own, and these are {names}": len(set(names)) < len(names),
-            "cuda_graph needs a capturable objective, such as Rotation, Entropy or Spectral, and no stages": (
-                self.cuda_graph and (self.stages or not (task and task.capturable))
-            ),
         }
         for fault, present in faults.items():
             if present:

@@ -106,7 +106,8 @@ class NormLayer:
         trains_alone = isinstance(layer, _BatchNorm) and not isinstance(layer, nn.SyncBatchNorm)
         self._can_train = self.stores_statistics and trains_alone
         self._listener: Callable[[Tensor, Tensor], object] | None = None
-        self._folded: tuple[Affine | None, dict[str, Tensor]] = None, {}
+        self.folded: tuple[Affine | None, dict[str, Tensor]] = None, {}
+        """The latest map that was folded into the stored statistics, and those."""
         self._own_forward, layer.forward = layer.forward, self._forward
 
     def normalising_by(self, mean: Tensor, variance: Tensor) -> Affine:
@@ -147,9 +148,9 @@ class NormLayer:
             and not affine[0].requires_grad
         ):
             # Folding spares a pass over the activations, and a map that stays the same is folded once.
-            if affine is not self._folded[0]:
-                self._folded = affine, folded(layer, *affine)
-            affine, buffers = None, self._folded[1]
+            if affine is not self.folded[0]:
+                self.folded = affine, folded(layer, *affine)
+            affine, buffers = None, self.folded[1]
         stored = layer._buffers
         flags["_buffers"] = stored | buffers if buffers else stored
         try:

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
 from mixttt_pl import AdaptiveClassifier, Rotation, adapt, load
-from mixttt_pl.loop import budget
+from mixttt_pl.loop import budget, graphs
 from mixttt_pl.methods.auto import constants
 
 OURS = ("auto", "auto_video", "auto_offline", "align_single")
@@ -147,8 +147,9 @@ def cumulative():
 @pytest.mark.parametrize("case", ["chunks", "stream", "subset", "cumulative"])
 def test_graphs_equal_eager_updates_across_previews_and_resets(case, rotation, monkeypatch):
     standin.use_graphs(monkeypatch)
+    monkeypatch.setattr(graphs, "EAGER_RUNS", 2)
     make, method, settings, captures = {
-        "chunks": (lambda: small("group"), "mixttt", {"steps": 2, "chunk": 4, "copies": 4}, 2),
+        "chunks": (lambda: small("group"), "mixttt", {"steps": 2, "chunk": 4, "copies": 4}, 4),
         "stream": (small, "mixtent", {}, 2),
         "subset": (lambda: with_subset(rotation), "tent", {}, 2),
         "cumulative": (cumulative, "tent", {"statistics": "running"}, 0),
@@ -157,11 +158,21 @@ def test_graphs_equal_eager_updates_across_previews_and_resets(case, rotation, m
         adapt(make().to(DEVICE), method, source=pool(), check=False, cuda_graph=on, lr=0.05, **settings)
         for on in (False, True)
     )
-    for seed in range(4):
+    for seed in range(10):
         assert_close(graphed(images(8, seed)), eager(images(8, seed)), **CLOSE)
         for adapter in (eager, graphed):
-            adapter.reset() if seed == 1 else adapter.preview(images(2))
+            adapter.reset() if seed == 4 else adapter.preview(images(2))
     assert standin.events["capture"] == captures
+
+
+def test_a_settled_correction_is_replayed_while_another_shift_comes_and_goes(monkeypatch):
+    standin.use_graphs(monkeypatch)
+    monkeypatch.setattr(constants, "SETTLED_AFTER", constants.TRIAL_IMAGES)
+    eager, graphed = (adapt(deepcopy(segmenter()).to(DEVICE), cuda_graph=on) for on in (False, True))
+    first, second = hazy(scenes(512, seed=1)[0]), scenes(64, seed=2)[0] / 4
+    for batch in (*first[:256].split(64), *first[256:384].split(16), second, *first[384:].split(16)):
+        assert torch.equal(graphed(batch), eager(batch))
+    assert standin.events["capture"] == 2 and graphed.health().correction == "statistics"
 
 
 def test_the_chunk_suits_the_card_and_shrinks_when_memory_runs_out(monkeypatch):

@@ -7,6 +7,7 @@ changes the whole process. STANDIN_LIBRARY names the library that was built from
 import contextlib
 import ctypes
 import os
+import warnings
 from collections import Counter
 from types import SimpleNamespace
 
@@ -42,11 +43,14 @@ torch._register_device_module("standin", Module())
 DEVICE = torch.device("standin", 0)
 events = Counter()
 """By kind: read, upload, upload_async and capture."""
+sync_debug = SimpleNamespace(mode=0)
 
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
 def note(kind, _):
     events[kind.decode()] += 1
+    if sync_debug.mode == "warn" and kind in (b"read", b"upload"):
+        warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
 
 
 def configure(without_float64=False):
@@ -60,7 +64,7 @@ class Graph:
 
 
 @contextlib.contextmanager
-def capturing(graph, stream=None):
+def capturing(graph, **_):
     graph.number = library.begin_capture()
     events["capture"] += 1
     try:
@@ -71,8 +75,9 @@ def capturing(graph, stream=None):
 
 def use_graphs(monkeypatch):
     """Runs our own `graphs.record`, with the stream and graph calls of torch.cuda answered here."""
-    stream = SimpleNamespace(wait_stream=lambda _: None)
-    answers = {"Stream": lambda: stream, "current_stream": lambda: stream, "CUDAGraph": Graph, "graph": capturing}
+    answers = {"Stream": lambda: None, "CUDAGraph": Graph, "graph": capturing}
+    answers["get_sync_debug_mode"] = lambda: sync_debug.mode
+    answers["set_sync_debug_mode"] = lambda mode: setattr(sync_debug, "mode", mode)
     for name, answer in (answers | dict.fromkeys(("device", "stream"), lambda _: contextlib.nullcontext())).items():
         monkeypatch.setattr(torch.cuda, name, answer)
     monkeypatch.setattr(graphs, "can_capture", lambda device: device == DEVICE)

@@ -1,16 +1,31 @@
 import json
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
 import torch
 from helpers import mixttt, pictures, pool, predictions, results, tiny
+from shapes import hazy, scenes, segmenter
 from torch.testing import assert_close
 
 from mixttt_pl import adapt, load
 from mixttt_pl.evaluation.diagnostics import Diagnostics
+from mixttt_pl.loop import graphs
 from mixttt_pl.storage.presets import presets
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture
+def captures(monkeypatch):
+    done, record = [], graphs.record
+
+    def counted(*arguments):
+        done.append(record(*arguments))
+        return done[-1]
+
+    monkeypatch.setattr(graphs, "record", counted)
+    return done
 
 
 @pytest.mark.parametrize("name", presets("methods"))
@@ -90,7 +105,39 @@ def test_tune(rotation, train):
 
 @pytest.mark.parametrize("name", ["mixttt", "mixttt_fast", "tent", "mixtent", "memo", "spectral", "spectral_online"])
 @pytest.mark.parametrize("norm", ["group", "batch"])
-def test_a_cuda_graph_equals_eager_steps(name, norm):
+def test_a_cuda_graph_equals_eager_steps(name, norm, captures):
     eager, graphed = (adapt(tiny(norm).cuda(), name, source=pool(), cuda_graph=on) for on in (False, True))
-    for batch in (pictures(20) / 2).split(8):
+    for batch in (pictures(67) / 2).split(8):
         assert_close(graphed(batch), eager(batch), rtol=1e-6, atol=1e-6)
+    assert captures
+    assert_close(deepcopy(graphed)(pictures(8)), eager(pictures(8)), rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+@pytest.mark.parametrize("shifted", [False, True])
+def test_settled_auto_gives_the_same_bits_as_a_graph(shifted, precision, captures):
+    model, source, stream = deepcopy(segmenter()).cuda(), scenes(256)[0], scenes(1024, seed=1)[0]
+    eager, graphed = (adapt(model, source=source, precision=precision, cuda_graph=on) for on in (False, True))
+    for batch in (hazy(stream) if shifted else stream).split(64):
+        assert torch.equal(graphed(batch), eager(batch))
+    assert captures and (graphed.health().correction != "none") == shifted
+
+
+@pytest.mark.parametrize("name", ["tent", "auto"])
+@pytest.mark.parametrize(
+    "before",
+    [
+        lambda images: images if images.mean() < 0.3 else 1 - images,
+        lambda images: images - torch.tensor([0.1, 0.2, 0.3], device=images.device).view(3, 1, 1),
+        lambda images: images - torch.full((3, 1, 1), 0.1).to(images.device, non_blocking=True),
+    ],
+    ids=["branch", "constant", "upload"],
+)
+def test_a_model_that_no_graph_can_hold_runs_eagerly(name, before):
+    model = tiny("batch").cuda()
+    model.register_forward_pre_hook(lambda _, given: before(given[0]))
+    eager, graphed = (adapt(model, name, cuda_graph=on) for on in (False, True))
+    for seed in range(10):
+        batch = pictures(8, seed) / (1 + seed % 2)
+        assert_close(graphed(batch), eager(batch), rtol=1e-6, atol=1e-6)
+    assert torch.rand(2, device="cuda").isfinite().all()  # After a broken capture, drawing raises.

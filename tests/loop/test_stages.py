@@ -6,11 +6,8 @@ import pytest
 import torch
 from helpers import pictures, pool, tiny
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from mixttt_pl import Entropy, Loop, Method, Rotation, Stage, adapt
-from mixttt_pl.loop import graphs
 from mixttt_pl.loop.objective import Outcome
 from mixttt_pl.methods.method import schedule_of
 from mixttt_pl.methods.settings import changed, read_method, setting
@@ -160,63 +157,6 @@ def test_harm_that_can_be_foreseen_is_named_once():
         for image in pictures(9).split(1):
             adapter(image)
     assert ["reset_below" in str(warning.message) for warning in caught] == [True]
-
-
-class Tape(TorchDispatchMode):
-    """Does on a CPU what a CUDA graph does: it runs the recorded kernels again, on the same tensors, without Python."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        assert not any(name in str(func) for name in ("_local_scalar_dense", "nonzero", "aten.equal")), func
-        result = func(*args, **(kwargs or {}))
-        self.calls.append((func, args, kwargs or {}, result))
-        return result
-
-    def replay(self):
-        for func, args, kwargs, result in self.calls:
-            for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
-                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
-                    old.data.copy_(new)
-
-
-@pytest.mark.parametrize(
-    ("name", "norm", "settings"),
-    [
-        ("mixttt", "batch", {"steps": 3, "momentum": 0.9}),
-        ("mixttt_fast", "group", {"chunk": 2}),
-        ("tent", "batch", {}),
-        ("mixtent", "batch", {}),
-        ("spectral", "group", {"chunk": 4}),
-        ("spectral_online", "group", {"copies": 4}),
-    ],
-)
-def test_a_replayed_update_reads_nothing_back_and_equals_an_eager_one(name, norm, settings, monkeypatch):
-    tapes = []
-
-    def record(function, device):
-        function()
-        with Tape() as tape:
-            outputs = function()
-        tapes.append(tape)
-        return tape.replay, outputs
-
-    monkeypatch.setattr(graphs, "can_capture", lambda device: True)
-    monkeypatch.setattr(graphs, "record", record)
-    eager, graphed = (
-        adapt(tiny(norm), name, source=pool(), lr=0.05, cuda_graph=on, small_call=0, **settings) for on in (False, True)
-    )
-    for batch in (pictures(12) / 2).split(4):
-        assert_close(graphed(batch), eager(batch), **CLOSE)
-    assert_close(graphed.trace.steps, eager.trace.steps)
-    assert len(tapes) == 1
-
-
-def test_only_a_capturable_objective_is_captured():
-    with pytest.raises(ValueError, match="cuda_graph needs a capturable objective"):
-        adapt(tiny(), "sar", cuda_graph=True)
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,13 @@ from torch import Tensor
 from mixttt_pl.common.augment import translated
 from mixttt_pl.common.spectrum import gain_at
 from mixttt_pl.common.tensors import precise
+from mixttt_pl.loop.step import Step
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Correction, Filter
 from mixttt_pl.methods.auto.frames import Frames
 from mixttt_pl.methods.auto.trial import compared
 from mixttt_pl.models.norms import Affine, NormLayer
-from mixttt_pl.models.private import Overrides, PrivateModel, classify
+from mixttt_pl.models.private import Overrides, classify
 from mixttt_pl.source.summary import Summary
 
 
@@ -36,22 +37,29 @@ def kept_classes(summary: Summary) -> np.ndarray:
 
 
 class Passes:
-    """A model with the summary of its source."""
+    """A step's model with the summary of its source."""
 
-    def __init__(self, model: PrivateModel, summary: Summary) -> None:
-        self.model, self.summary, self.task = model, summary, model.task
+    def __init__(self, step: Step) -> None:
+        model, summary = step.model, step.source.summary
+        self.model, self.summary, self.task, self._graphs = model, summary, model.task, step.graphs
         self.keys = [norm.key for norm in model.norms if norm.key in summary.layers]
         """The norm layers whose statistics can be corrected."""
         self._watched = {self.keys[int(depth * len(self.keys))] for depth in constants.WATCHED_DEPTHS if self.keys}
 
     def answer(self, frames: Frames, correction: Correction) -> Answer:
-        return self.run(self.filtered(frames, correction.filter), correction)
+        found, size = correction.filter, len(frames) * self.model.inspect(frames.images)
+
+        def work(given: Tensor) -> Answer:
+            return self.run(given if found is None else self._through(found, given), correction)
+
+        reads = self.summary, found, correction.weights, *correction.layers.values()
+        return self._graphs.run(work, [frames.images if found is None else frames.coefficients], "answer", reads, size)
 
     def filtered(self, frames: Frames, found: Filter | None) -> Tensor:
-        if found is None:
-            return frames.images
-        gain = gain_at(found.gain, self.summary.shape[1:])
-        return self.summary.spectrum.filter(frames.coefficients, gain, found.offset)
+        return frames.images if found is None else self._through(found, frames.coefficients)
+
+    def _through(self, found: Filter, coefficients: Tensor) -> Tensor:
+        return self.summary.spectrum.filter(coefficients, gain_at(found.gain, self.summary.shape[1:]), found.offset)
 
     def run(self, filtered: Tensor, correction: Correction) -> Answer:
         """On images that have been through the correction's filter.

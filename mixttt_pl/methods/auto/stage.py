@@ -47,7 +47,7 @@ class Auto(Referee):
 
     def observe(self, step: Step) -> None:
         """Measures and answers in the same passes. `predict` hands that answer on."""
-        passes = Passes(step.model, step.source.summary)
+        passes = Passes(step)
         frames, seen = without_repeats(read_frames(step.filtered, passes.summary), self.memory.get("seen"))
         shifts, strays, routes = regrouped(self.shifts, self.memory.get("strays"), frames)
         parts: list[tuple[np.ndarray, Tensor]] = []
@@ -76,7 +76,7 @@ class Auto(Referee):
         logits, routes, shifts = step.notes.get(self.name, (None, None, self.shifts))
         if logits is not None and images is step.filtered:
             return logits
-        passes = Passes(step.model, step.source.summary)
+        passes = Passes(step)
         frames = read_frames(images, passes.summary)
         if routes is None:
             routes = self._routes(step, frames) if images is step.filtered else self.routes(step)
@@ -106,7 +106,7 @@ class Auto(Referee):
         return account.exports(step, self.shifts, self.routes(step, past=True) if len(step.images) else None, frozen)
 
     def preview(self, step: Step) -> dict[str, Tensor]:
-        passes, routes, images = Passes(step.model, step.source.summary), self.routes(step), step.filtered.clone()
+        passes, routes, images = Passes(step), self.routes(step), step.filtered.clone()
         frames = read_frames(step.filtered, passes.summary)
         for place in set(routes.tolist()) - {STRAY}:
             images[routes == place] = passes.filtered(frames[routes == place], self.shifts[place].correction.filter)
