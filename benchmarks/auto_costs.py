@@ -1,4 +1,4 @@
-"""What `auto` costs against plain inference, on one thread: along a stream, from the command line, and in memory.
+"""What `auto` costs against plain inference: along a stream, from the command line, and in memory.
 
 python benchmarks/auto_costs.py stream --model cifar10_contrastive
 python benchmarks/auto_costs.py stream --model timm/resnet18.a1_in1k
@@ -56,7 +56,7 @@ def with_noise(images: Tensor) -> Tensor:
 @torch.no_grad()
 def stream(options: argparse.Namespace) -> None:
     """The adapter and the bare model take turns on the same calls."""
-    model, summary = mixttt_pl.load(options.model), None
+    model, summary = mixttt_pl.load(options.model).to(options.device), None
     if model.summary:
         images = noisy_images(options.root)[: options.images]
     else:
@@ -67,14 +67,14 @@ def stream(options: argparse.Namespace) -> None:
         summary = mixttt_pl.summarise(model, torch.stack([crop(image) for image in clean]), check=False)
 
     def timed(adapter: mixttt_pl.Loop, images: Tensor, size: int) -> Tensor:
-        calls = map(as_floats, images.split(size))
+        calls = map(as_floats, images.to(options.device).split(size))
         return torch.tensor([(seconds(adapter, call), seconds(model, call)) for call in calls])
 
     def report(name: str, times: Tensor) -> None:
         longest = times[:, 0].max() / times[:, 1].median()
         print(f"{name}: {times[:, 0].sum() / times[:, 1].sum():.2f} times inference, longest call {longest:.1f}")
 
-    adapter = mixttt_pl.adapt(model, summary=summary)
+    adapter = mixttt_pl.adapt(model, summary=summary, cuda_graph=True)
     timed(adapter, images[:1], 1)
     report(f"Batch size 1, on trial, {SINGLES} images", timed(adapter, images[1 : 1 + SINGLES], 1))
     adapter.reset()
@@ -84,7 +84,7 @@ def stream(options: argparse.Namespace) -> None:
         report(f"Batch size {BATCH}, from image {SETTLED_AFTER}", later)
     report(f"Batch size {BATCH}, all {len(images) - SINGLES} images", times)
     report(f"Batch size 1, settled, {SINGLES} images", timed(adapter, images[-SINGLES:], 1))
-    print(f"A plain call of {BATCH} takes {times[:, 1].median():.3f} s. {adapter.health()}")
+    print(f"A plain call of {BATCH} takes {1000 * times[:, 1].median():.1f} ms. {adapter.health()}")
 
 
 @torch.no_grad()
@@ -171,8 +171,10 @@ def main() -> None:
     parser.add_argument("--model", default="cifar10_contrastive")
     parser.add_argument("--images", type=int, default=10000)
     parser.add_argument("--root", type=Path, default=Path("data"))
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--device", default="cpu", help="for a stream")
     options = parser.parse_args()
-    torch.set_num_threads(1)
+    torch.set_num_threads(options.threads)
     torch.manual_seed(0)
     {"stream": stream, "settled": settled, "predict": predict, "memory": memory}[options.what](options)
 

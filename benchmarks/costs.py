@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import mixttt_pl
+from mixttt_pl.loop.graphs import EAGER_RUNS
 from mixttt_pl.methods.settings import read_method
 from mixttt_pl.reports.tables import Cell, Table
 from mixttt_pl.source.summary import Summary
@@ -40,7 +41,7 @@ def cost(name: str, checkpoint: str, images: Tensor, device: str, precision: str
     network, method = mixttt_pl.load(checkpoint).to(device), read_method(name)
     source = {} if name.startswith("align") else {"source": torch.rand(256, 3, 32, 32)}
     summary = {"summary": Summary.from_dict(network.summary)}
-    adapter = mixttt_pl.adapt(network, name, precision=precision, **source, **summary)
+    adapter = mixttt_pl.adapt(network, name, precision=precision, check=False, cuda_graph=True, **source, **summary)
 
     @torch.inference_mode()
     def plain(images: Tensor) -> Tensor:
@@ -51,6 +52,8 @@ def cost(name: str, checkpoint: str, images: Tensor, device: str, precision: str
         method.parts.learns and (method.protocol.unit == "image" or method.protocol.interval == 1) and device == "cpu"
     )
     start, stop = (2, 6) if slow else (BATCH, (2 if name == "cotta" else 5) * BATCH)
+    if device != "cpu":  # Graphs are captured first.
+        start, stop = start + EAGER_RUNS * BATCH, stop + EAGER_RUNS * BATCH
     images = images.to(device)
     for batch in images[:start].split(BATCH):
         adapter(batch), plain(images[:BATCH])

@@ -21,6 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import mixttt_pl
 from mixttt_pl.evaluation.results import environment
+from mixttt_pl.loop.graphs import EAGER_RUNS
 from mixttt_pl.models.precision import PRECISIONS, cpu_has
 from mixttt_pl.reports.tables import Table
 
@@ -30,8 +31,7 @@ class Case:
     method: str
     precision: str = "32-true"
     processes: int = 1
-    tuned: bool = False
-    """For a GPU: replay the updates as CUDA graphs, and make memo's views on the device."""
+    graphs: bool = True
 
     @property
     def tent(self) -> bool:
@@ -41,20 +41,17 @@ class Case:
         network = mixttt_pl.load("cifar10_contrastive" if self.tent else "cifar10_rotation").to(device)
         if self.method in BASELINES:
             return BASELINES[self.method](network)
-        equal_work = {"predict": "after"} if self.tent else {}
-        tuned = (
-            {"cuda_graph": True, **({"augmentations": "device"} if self.method == "memo" else {})} if self.tuned else {}
-        )
-        return mixttt_pl.adapt(
-            network, self.method, source=torch.rand(64, 3, 32, 32), precision=self.precision, **equal_work, **tuned
-        )
+        settings: dict[str, Any] = {"precision": self.precision, "cuda_graph": self.graphs}
+        settings |= {"predict": "after"} if self.tent else {}  # The same work as torch-ttt's.
+        settings |= {"augmentations": "device"} if self.method == "memo" and device != "cpu" else {}
+        return mixttt_pl.adapt(network, self.method, source=torch.rand(64, 3, 32, 32), check=False, **settings)
 
     def images(self, wanted: int, device: str) -> int:
         """How many one process takes in a round."""
         if self.tent:
             return 200
         if self.method == "plain ttt" and device != "cpu":
-            return min(wanted, 8)
+            return min(wanted, 4)
         return max(
             1, wanted * (1 if self.method in ("plain ttt", "mixttt") or device != "cpu" else 8) // self.processes
         )
@@ -68,8 +65,9 @@ def serve(case: Case, options: argparse.Namespace, pipe: Any) -> None:
     torch.set_num_threads(max(1, options.cores // case.processes))
     adapt, images = case.build(options.device), torch.rand(case.images(options.images, options.device), 3, 32, 32)
     counted = images if case.tent else images[:1]
-    eager = replace(case, tuned=False).build(options.device) if case.tuned else adapt  # A graph hides its operations.
-    adapt(counted if options.device == "cpu" else images)
+    eager = replace(case, graphs=False).build(options.device)  # A graph hides its operations.
+    for _ in range(1 if options.device == "cpu" else EAGER_RUNS + 1 if case.tent else 2):
+        adapt(counted if options.device == "cpu" else images)
     eager(counted)
     with FlopCounterMode(display=False) as counter:
         eager(counted)
@@ -127,7 +125,7 @@ def measure(cases: list[Case], options: argparse.Namespace, rates: dict[str, flo
         share = round(100 * operations[case] / each / rates[case.precision])
         rows.append(
             [
-                case.method + ", graphs" * case.tuned,
+                case.method + ", no graphs" * (not case.graphs),
                 case.precision,
                 case.processes,
                 *speed,
@@ -164,23 +162,15 @@ def against_baselines(options: argparse.Namespace) -> None:
     if not low:
         print("This CPU has no bfloat16 instructions, so only float32 is timed.")
     rates = {precision: product_rate(options.device, precision) for precision in ["32-true", *low]}
-    processes, best = options.cores if options.device == "cpu" else 1, low or ["32-true"]
+    processes, best = options.cores if options.device == "cpu" else 1, (low or ["32-true"])[0]
     per_image = [Case("plain ttt"), Case("mixttt"), *(Case("mixttt", precision) for precision in low)]
-    per_image += [Case(name, p, processes) for name in ("mixttt", "mixttt_fast", "memo", "spectral") for p in best]
-    graphed = [True] * (options.device == "cuda")
-    per_image += [
-        Case(name, best[0], 1, on) for name in ("mixttt", "mixttt_fast", "memo", "spectral") for on in graphed
-    ]
+    per_image += [Case(name, best, processes) for name in ("mixttt", "mixttt_fast", "memo", "spectral")]
+    graphs = [True] if options.device == "cpu" else [True, False]
+    per_image += [Case("mixttt", best, 1, on) for on in graphs[1:]]
     rows = measure(list(dict.fromkeys(per_image)), options, rates)
     if find_spec("torch_ttt"):
-        rows += measure(
-            [
-                Case("torch-ttt tent"),
-                *(Case("tent", precision, 1, on) for precision in rates for on in [False, *graphed]),
-            ],
-            options,
-            rates,
-        )
+        tents = [Case("tent", precision, 1, on) for precision in rates for on in graphs]
+        rows += measure([Case("torch-ttt tent"), *tents], options, rates)
     else:
         print("To compare Tent too: pip install --no-deps torch-ttt einops")
     header = [
