@@ -42,7 +42,7 @@ SMALL_FIRST = (
     "base",
 )
 SETTINGS = {
-    "tent": {"optimizer": "sgd", "lr": 0.1},
+    "tent": {"optimizer": "sgd", "lr": 0.1, "small_call": 0},  # As published, on two images too.
     "spectral": {"steps": 1, "copies": 2, "average": 1, "lr": 0.1, "clip": None},
 }
 Build = Callable[..., nn.Module]
@@ -100,7 +100,7 @@ def plain_step(model: nn.Module, method: str, names: list[str], images: Tensor, 
     """The change of the named weights in one step of ordinary PyTorch."""
     model, objective = (
         deepcopy(model),
-        deepcopy(mixttt_pl.adapt(model, method, source=source, **SETTINGS[method]).method.objective),
+        deepcopy(mixttt_pl.adapt(model, method, source=source, check=False, **SETTINGS[method]).method.objective),
     )
     objective.prepare(model, Pool(source, len(source), 0, images))
     for layer in model.modules():
@@ -126,7 +126,7 @@ def outcome(model: nn.Module, method: str, images: Tensor) -> str:
 def compared(model: nn.Module, method: str, images: Tensor) -> str:
     source, images = torch.rand_like(images), images[: 2 if method == "tent" else 1] / 2
     try:
-        adapter = mixttt_pl.adapt(model, method, source=source, reset="never", **SETTINGS[method])
+        adapter = mixttt_pl.adapt(model, method, source=source, check=False, reset="never", **SETTINGS[method])
         before = adapter.adapted_weights()
         adapter(images)
     except ValueError as error:

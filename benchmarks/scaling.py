@@ -44,6 +44,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--config={options.method}", f"--ckpt_path={options.checkpoint}", "--trainer.precision=bf16-mixed"]
         flags += [f"--data.source={write_images(Path(folder, 'source'), 100)}", "--trainer.enable_progress_bar=false"]
+        flags += ["--check=false"]  # No model fits random pixels.
         counts = [options.images, 10 * options.images]
         small, large = (predict(write_images(Path(folder, str(count)), count), flags) for count in counts)
     ratios = [after / before for before, after in zip(small, large, strict=True)]
