@@ -30,8 +30,8 @@ from torchvision.transforms import v2
 
 import mixttt_pl
 from mixttt_pl.common.tensors import as_bytes, as_floats
+from mixttt_pl.methods.auto.candidates import BOTH
 from mixttt_pl.methods.auto.constants import SETTLED_AFTER, TRIAL_IMAGES
-from mixttt_pl.methods.auto.shift import BOTH
 
 BATCH, SINGLES = 64, 48
 PLAIN_SCRIPT = """

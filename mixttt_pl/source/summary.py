@@ -102,5 +102,5 @@ class Summary:
 
 
 def floored(variance: Tensor) -> Tensor:
-    """Safe to divide by: a dead channel has no variance."""
-    return variance + 1e-3 * variance.median() + 1e-12
+    """Safe to divide by: a dead channel has no variance. The floor follows each row's median."""
+    return variance + 1e-3 * variance.sort().values[..., (variance.shape[-1] - 1) // 2, None] + 1e-12

@@ -7,9 +7,10 @@ import torch
 
 from mixttt_pl.loop.stage import Findings, Frozen
 from mixttt_pl.loop.step import Step
+from mixttt_pl.methods.auto.candidates import FILTER, NONE, STATISTICS
 from mixttt_pl.methods.auto.learning import learning_pays
 from mixttt_pl.methods.auto.routing import STRAY
-from mixttt_pl.methods.auto.shift import FILTER, NONE, STATISTICS, Shift
+from mixttt_pl.methods.auto.shift import Shift
 from mixttt_pl.source.summary import Summary
 
 

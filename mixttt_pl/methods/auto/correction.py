@@ -119,6 +119,6 @@ def towards(reference: Tensor, measured: Tensor, share: Tensor) -> Affine:
     (mean, square), (own_mean, own_square) = reference.chunk(2, -1), measured.chunk(2, -1)
     variance, own_variance = square.addcmul(mean, mean, value=-1), own_square.addcmul(own_mean, own_mean, value=-1)
     # A channel that is dead on one side must not be scaled without bound.
-    floor = variance.relu_().mean().mul_(1e-3).add_(1e-12)
+    floor = variance.relu_().mean(-1, keepdim=True).mul_(1e-3).add_(1e-12)
     scale = (variance + floor).div(variance.lerp(own_variance.relu_(), share).add_(floor)).sqrt_()
     return scale, mean.addcmul(scale, mean.lerp(own_mean, share), value=-1)

@@ -1,7 +1,8 @@
 """Runs the model under a correction."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +20,10 @@ from mixttt_pl.models.norms import Affine, NormLayer
 from mixttt_pl.models.private import Overrides, classify
 from mixttt_pl.source.summary import Summary
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Correct = Callable[[NormLayer, Tensor], Affine | None]
+
 
 class Answer(NamedTuple):
     """Logits, and N x C activations from a few depths, in which a change of style shows."""
@@ -34,6 +39,18 @@ def kept_classes(summary: Summary) -> np.ndarray:
     """A mask of the classes that the source has not shown to change in the mirror."""
     kept, tried = np.array(summary.mirror_counts or [[0, 0]] * len(summary.prior)).T
     return (tried < constants.FEWEST_MIRRORED) | (kept >= constants.MIRROR_KEEPS * tried)
+
+
+class MixedRows(Exception):
+    """A layer got rows that are not the images, as when a model also runs on tiles, so passes cannot be stacked."""
+
+
+def in_stacks(work: Callable[[list[Item]], list[Result]], items: list[Item], images: Tensor) -> list[Result]:
+    """`work` makes a pass over the images for each item. It gets all at once in a small call, and else one by one."""
+    if len(items) > 1 and images.numel() <= constants.SMALL_CALL:
+        with suppress(MixedRows):
+            return work(items)
+    return [result for item in items for result in work([item])]
 
 
 class Passes:
@@ -68,15 +85,43 @@ class Passes:
         """
         size = max(1, torch.get_num_threads() * constants.VALUES_FOR_A_THREAD // filtered[0].numel())
         parts = filtered.split(size) if filtered.is_cpu and (correction.filter or correction.layers) else [filtered]
-        answers = [self.run_with(p, lambda norm, _: correction.layers.get(norm.key), correction.weights) for p in parts]
+        answers = [self._run(p, lambda norm, _: correction.layers.get(norm.key), correction.weights) for p in parts]
         if len(answers) == 1:
             return answers[0]
         logits, *activations = map(torch.cat, zip(*((one.logits, *one.activations) for one in answers), strict=True))
         return Answer(logits, activations)
 
-    def run_with(
-        self, images: Tensor, correct: Callable[[NormLayer, Tensor], Affine | None], weights: Tensor | None = None
-    ) -> Answer:
+    def run_stacked(self, inputs: list[Tensor], correct: Correct) -> list[Answer]:
+        """One pass over K inputs of N images each. `correct` gives K x C maps, a row for each input."""
+
+        def for_images(norm: NormLayer, values: Tensor) -> Affine | None:
+            if (maps := correct(norm, values)) is None or len(images) == 1:
+                return maps
+            if len(inputs) == 1:
+                return maps[0][0], maps[1][0]
+            if len(values) != len(images):
+                raise MixedRows
+            return maps if each == 1 else (maps[0].repeat_interleave(each, 0), maps[1].repeat_interleave(each, 0))
+
+        images, each = torch.cat(inputs) if len(inputs) > 1 else inputs[0], len(inputs[0])
+        logits, activations = self._run(images, for_images)
+        parts = (values.chunk(len(inputs)) for values in (logits, *activations))
+        return [Answer(logits, activations) for logits, *activations in zip(*parts, strict=True)]
+
+    def _run_each(self, inputs: list[Tensor], corrections: list[Correction]) -> list[Answer]:
+        """As `run` for each input, in one pass. No correction may have weights."""
+
+        def correct(norm: NormLayer, _: Tensor) -> Affine | None:
+            maps = [one.layers.get(norm.key) for one in corrections]
+            if (some := next(filter(None, maps), None)) is None:
+                return None
+            identity = torch.ones_like(some[0]), torch.zeros_like(some[1])
+            scales, shifts = zip(*(one or identity for one in maps), strict=True)
+            return torch.stack(scales), torch.stack(shifts)
+
+        return self.run_stacked(inputs, correct) if len(inputs) > 1 else [self.run(inputs[0], corrections[0])]
+
+    def _run(self, images: Tensor, correct: Correct, weights: Tensor | None = None) -> Answer:
         if not self.keys:
             logits, features = self.model.run(self.model.with_features, images, overrides=Overrides(weights))
             return Answer(logits, [features])
@@ -102,11 +147,17 @@ class Passes:
         agreement = self.summary.mirror_agreement if self.mirrors else self.summary.translation_agreement
         return None if agreement is None or not self.summary.count else share * agreement
 
-    def probed(self, frames: Frames, correction: Correction, logits: Tensor) -> Tensor:
-        """`compared` rows: these logits against those of a second view, which an accurate model classifies alike."""
-        images, task = self.filtered(frames, correction.filter), self.task
-        second = task.thinned(self.run(images.flip(3) if self.mirrors else translated(images), correction).logits)
-        return compared(task, self._comparable(task.thinned(logits)), self._comparable(task.unflipped(second)))
+    def probed(self, frames: Frames, corrections: list[Correction], logits: list[Tensor]) -> Tensor:
+        """For each correction, `compared` rows: its logits against those of a second view, which should be alike."""
+        task = self.task
+
+        def second_logits(stack: list[Correction]) -> list[Tensor]:
+            images = (self.filtered(frames, one.filter) for one in stack)
+            views = [one.flip(3) if self.mirrors else translated(one) for one in images]
+            return [task.unflipped(task.thinned(answer.logits)) for answer in self._run_each(views, stack)]
+
+        pairs = zip(map(task.thinned, logits), in_stacks(second_logits, corrections, frames.images), strict=True)
+        return torch.stack([compared(task, *map(self._comparable, pair)) for pair in pairs])
 
     def comparable_prior(self) -> np.ndarray:
         """The source's shares of the classes that `probed` tells apart."""

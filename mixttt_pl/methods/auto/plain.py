@@ -7,10 +7,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from mixttt_pl.methods.auto import clusters, correction, frames, labels, learning, routing, shift, statistics, trial
+from mixttt_pl.methods.auto import (
+    candidates,
+    clusters,
+    correction,
+    frames,
+    labels,
+    learning,
+    routing,
+    shift,
+    statistics,
+    trial,
+)
 
 TYPE = "type"
-MODULES = (clusters, correction, frames, labels, learning, routing, shift, statistics, trial)
+MODULES = (candidates, clusters, correction, frames, labels, learning, routing, shift, statistics, trial)
 TYPES: dict[str, Any] = {name: kind for module in MODULES for name, kind in vars(module).items() if is_dataclass(kind)}
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mixttt_pl.methods.auto import constants
+from mixttt_pl.methods.auto.candidates import NONE
 from mixttt_pl.methods.auto.clusters import Block, Cluster, Watch, split
 from mixttt_pl.methods.auto.frames import Frames
 from mixttt_pl.methods.auto.passes import Answer
-from mixttt_pl.methods.auto.shift import NONE, Shift
+from mixttt_pl.methods.auto.shift import Shift
 from mixttt_pl.tasks.task import Task
 
 STRAY = -1

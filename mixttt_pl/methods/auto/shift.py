@@ -1,28 +1,26 @@
 """One shift of a stream: its sums, its candidates, their trial, and the choice that answers."""
 
 from dataclasses import dataclass, field, replace
-
-import torch
-from torch import Tensor
+from typing import Any
 
 from mixttt_pl.common.tensors import on_host
 from mixttt_pl.methods.auto import constants
+from mixttt_pl.methods.auto.candidates import (
+    NONE,
+    STATISTICS,
+    WITHOUT_FILTER,
+    Candidate,
+    Fitted,
+    Fitting,
+    candidate_names,
+)
 from mixttt_pl.methods.auto.clusters import Cluster, Watch
 from mixttt_pl.methods.auto.correction import Correction, Sums, fit_filter, spectral_gap
 from mixttt_pl.methods.auto.frames import Frames
 from mixttt_pl.methods.auto.learning import Learner
 from mixttt_pl.methods.auto.passes import Answer, Passes
 from mixttt_pl.methods.auto.settings import FilterSettings, MomentSettings
-from mixttt_pl.methods.auto.statistics import Statistics, measure
 from mixttt_pl.methods.auto.trial import Trial, extended
-
-NONE, FILTER, STATISTICS, BOTH = "none", "filter", "statistics", "filter and statistics"
-
-
-@dataclass(frozen=True)
-class Candidate:
-    correction: Correction = field(default_factory=Correction)
-    statistics: Statistics = field(default_factory=Statistics)
 
 
 @dataclass(frozen=True)
@@ -108,22 +106,10 @@ class Shift:
         return replace(self, count=count, trial=trial, trial_ends=ends, next_trial=next_trial)
 
 
-def candidate_names(passes: Passes) -> list[str]:
-    """What this model and this knowledge of the source allow, besides NONE."""
-    if not passes.summary.count:
-        return [STATISTICS] if passes.keys else []
-    if not passes.keys:
-        return [FILTER]
-    # A classifier's statistics take up to three passes each. Other tasks take one, and can afford the filter alone.
-    return [STATISTICS, BOTH] if passes.task.one_label else [FILTER, STATISTICS, BOTH]
-
-
 def studied(
     shift: Shift, frames: Frames, own: Answer | None, passes: Passes, filtering: FilterSettings, moments: MomentSettings
 ) -> tuple[Shift, dict[str, Answer]]:
     """Adds novel frames to the sums, fits the candidates again and, on trial, scores them. Also gives their answers.
-
-    On trial those are thinned, since several sets of large masks would take far more memory than inference.
 
     Args:
         own: The unadapted model's answer, which a shift on trial needs.
@@ -131,39 +117,28 @@ def studied(
     sums, weight = shift.sums.with_frames(frames, passes.summary)
     distance, share = spectral_gap(shift.cluster.members, passes.summary)
     found = fit_filter(sums, share, passes.summary, filtering)
-    candidates, answers, probes = dict(shift.candidates), {NONE: own} if own else {}, dict[str, Tensor]()
+    fit = Fitting(passes, frames, shift.candidates, found, weight, moments.follow, thinned=shift.on_trial)
 
-    def fit(name: str) -> None:
-        correction, statistics = Correction(None if name == STATISTICS else found), Statistics()
-        if name == FILTER:
-            answers[name] = passes.answer(frames, correction)
-        else:
-            old, images = candidates.get(name, Candidate()).statistics, passes.filtered(frames, correction.filter)
-            statistics, layers, answers[name] = measure(passes, old, images, weight, moments.follow)
-            correction = replace(correction, layers=layers)
-        if shift.on_trial:
-            answers[name] = answers[name]._replace(logits=passes.task.thinned(answers[name].logits))
-        candidates[name] = Candidate(correction, statistics)
+    def after(new: dict[str, Fitted], **changes: Any) -> tuple[Shift, dict[str, Answer]]:
+        candidates = shift.candidates | {name: one.candidate for name, one in new.items() if name != NONE}
+        return replace(shift, sums=sums, candidates=candidates, **changes), {n: one.answer for n, one in new.items()}
 
+    fitted = {NONE: Fitted(Candidate(), own)} if own else {}
     if not shift.on_trial:
-        fit(shift.choice)
-        return replace(shift, sums=sums, candidates=candidates), answers
-    names, visible = candidate_names(passes), distance > constants.SMALLEST_SPECTRAL_SHIFT
+        return after(fitted | fit([shift.choice]))
+    names, visible = [NONE, *candidate_names(passes)], distance > constants.SMALLEST_SPECTRAL_SHIFT
+    same = {name: name if found else WITHOUT_FILTER.get(name, name) for name in names}
+    distinct = [name for name in names if same[name] == name]
     if STATISTICS in names:
-        fit(STATISTICS)
-        visible |= candidates[STATISTICS].statistics.size > constants.SMALLEST_SHIFT
+        # The others are needed only if the shift is visible. Where it was, they are fitted in the same passes.
+        fitted |= fit(distinct[1:] if shift.visible else [STATISTICS])
+        visible |= fitted[STATISTICS].candidate.statistics.size > constants.SMALLEST_SHIFT
         if not visible:
-            return replace(shift, sums=sums, candidates=candidates, visible=False, choice=NONE), answers
-    for name in (NONE, *names):
-        if name in (FILTER, BOTH) and found is None:  # Without a filter, it is another candidate.
-            same = NONE if name == FILTER else STATISTICS
-            candidates[name], probes[name] = candidates.get(same, Candidate()), probes[same]
-            answers[name] = answers[same]
-            continue
-        if name not in answers:
-            fit(name)
-        probes[name] = passes.probed(frames, candidates.get(name, Candidate()).correction, answers[name].logits)
-    trial = extended(shift.trial, passes.task, on_host(torch.stack(list(probes.values()))))
+            return after({name: fitted[name] for name in (NONE, STATISTICS)}, visible=False, choice=NONE)
+    fitted |= fit([name for name in distinct if name not in fitted])
+    corrections = [fitted[name].candidate.correction for name in distinct]
+    probes = on_host(passes.probed(frames, corrections, [fitted[name].answer.logits for name in distinct]))
+    trial = extended(shift.trial, passes.task, probes[[distinct.index(same[name]) for name in names]])
     if passes.task.one_label and passes.keys and (rate := passes.of_source_agreement(1)):
         trial = trial.against(rate, passes.comparable_prior())
     if not visible:
@@ -171,5 +146,5 @@ def studied(
         even = passes.task.one_label and not trial.skewed(passes.comparable_prior())
         least = constants.LEARN_BELOW if even else constants.VISIBLE_BELOW
         visible = trial.matches_below(passes.of_source_agreement(least))
-    choice = list(probes)[trial.winner() if visible else 0]
-    return replace(shift, sums=sums, candidates=candidates, trial=trial, visible=visible, choice=choice), answers
+    choice = names[trial.winner() if visible else 0]
+    return after({name: fitted[same[name]] for name in names}, trial=trial, visible=visible, choice=choice)

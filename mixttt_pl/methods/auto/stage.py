@@ -12,6 +12,7 @@ from torch import Tensor
 from mixttt_pl.loop.stage import Findings, Frozen, Predict, Referee
 from mixttt_pl.loop.step import Step
 from mixttt_pl.methods.auto import account, constants
+from mixttt_pl.methods.auto.candidates import NONE, candidate_names
 from mixttt_pl.methods.auto.clusters import Block, Watch
 from mixttt_pl.methods.auto.correction import Correction
 from mixttt_pl.methods.auto.frames import Frames, read_frames, without_repeats
@@ -20,7 +21,7 @@ from mixttt_pl.methods.auto.passes import Answer, Passes
 from mixttt_pl.methods.auto.plain import from_plain, to_plain
 from mixttt_pl.methods.auto.routing import STRAY, after_change, by_history, regrouped, route, with_room
 from mixttt_pl.methods.auto.settings import FilterSettings, MomentSettings, TeacherSettings
-from mixttt_pl.methods.auto.shift import NONE, Shift, candidate_names, studied
+from mixttt_pl.methods.auto.shift import Shift, studied
 
 
 @dataclass

@@ -3,7 +3,10 @@
 LayerNorm's inputs are left alone: aligning them destroys a transformer.
 """
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +15,7 @@ from mixttt_pl.common.tensors import on_host
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Weight, towards
 from mixttt_pl.methods.auto.labels import Confidence, Labels, updated
-from mixttt_pl.methods.auto.passes import Answer, Passes
+from mixttt_pl.methods.auto.passes import Answer, Passes, in_stacks
 from mixttt_pl.models.norms import Affine, NormLayer, batch_moments, image_moments
 from mixttt_pl.source.summary import UNKNOWN_CLASS_SHARE, Summary, floored
 
@@ -42,60 +45,92 @@ class Statistics:
     confidence: Confidence = field(default_factory=Confidence)
 
 
-def measure(
-    passes: Passes, old: Statistics, images: Tensor, weight: Weight, follow: float
-) -> tuple[Statistics, dict[str, Affine], Answer]:
-    """Up to three passes for a classifier, or else one. Gives the new means, each layer's map, and its answer."""
-    summary = passes.summary
-    # Without source images the variance is the stream's own, and that of a single class lacks all that lies between.
-    any_labels = 1.0 if summary.count else 4.0
-    no_offset = torch.zeros_like(summary.prior)
-    cautious, layers, first = _aligned(passes, old.cautious, images, weight, no_offset, any_labels)
-    if not passes.task.one_label:  # An image has many classes, so there is no label distribution to follow.
-        return Statistics(cautious, size=_unexplained(summary, cautious, no_offset, 0, weight)), layers, first
-    moments, layers, answer = _aligned(passes, old.moments, images, weight, no_offset, 0.0)
-    prior, (rows, aligned) = summary.host_prior, on_host(torch.stack([first.logits, answer.logits]).softmax(2))
-    labels = updated(old.labels, rows, prior, weight)
-    confidence = old.confidence.with_rows(rows, aligned, weight)
-    offset, skew = follow * summary.prior.new_tensor(labels.shares - prior), follow * labels.skew(prior, weight.count)
-    following: Moments = {}
-    if skew > constants.SKEW_OF_A_SHIFT:
-        doubt = constants.LABEL_DOUBT * skew if _knows_classes(summary, passes.keys[0]) else skew
-        # It runs even while it does not answer: with stale means, every layer would correct the same gap again.
-        following, maps, followed = _aligned(passes, old.following or old.moments, images, weight, offset, doubt)
-        if not confidence.blames_shift(labels.shares, prior, weight.count):
-            layers, answer = maps, followed
-    size = _unexplained(summary, cautious, offset, skew, weight)
-    return Statistics(cautious, labels, moments, size, following, confidence), layers, answer
-
-
-def _aligned(
-    passes: Passes, old: Moments, images: Tensor, weight: Weight, offset: Tensor, doubt: float
-) -> tuple[Moments, dict[str, Affine], Answer]:
-    """Each layer adds the images to its means and is corrected, so the next one sees the corrected values.
+class Alignment(NamedTuple):
+    """A pass to make over `images`, which adds them to the `old` means.
 
     Args:
         offset: The label distribution to assume, less the source's.
         doubt: The share of the variance between classes by which a mean may still differ without any shift.
     """
+
+    old: Moments
+    images: Tensor
+    offset: Tensor
+    doubt: float
+
+
+class Aligned(NamedTuple):
+    moments: Moments
+    layers: dict[str, Affine]
+    answer: Answer
+
+
+def measure(
+    passes: Passes, olds: list[Statistics], inputs: list[Tensor], weight: Weight, follow: float
+) -> list[tuple[Statistics, Aligned]]:
+    """For each candidate and its images, the new means and the pass that answers. A classifier takes up to three."""
+    summary, prior = passes.summary, passes.summary.host_prior
+    # Without source images the variance is the stream's own, and that of a single class lacks all that lies between.
+    any_labels, no_offset = 1.0 if summary.count else 4.0, torch.zeros_like(summary.prior)
+    candidates = list(zip(olds, inputs, strict=True))
+    align = partial(in_stacks, partial(_aligned, passes, weight), images=inputs[0])
+    wanted = [Alignment(old.cautious, images, no_offset, any_labels) for old, images in candidates]
+    if not passes.task.one_label:  # An image has many classes, so there is no label distribution to follow.
+        return [
+            (Statistics(one.moments, size=_unexplained(summary, one.moments, no_offset, 0, weight)), one)
+            for one in align(wanted)
+        ]
+    wanted += [Alignment(old.moments, images, no_offset, 0.0) for old, images in candidates]
+    made, measured, skewed = align(wanted), [], {}
+    for place, (old, images) in enumerate(candidates):
+        cautious, full = made[place :: len(candidates)]
+        rows, aligned = on_host(torch.stack([cautious.answer.logits, full.answer.logits]).softmax(2))
+        labels, confidence = updated(old.labels, rows, prior, weight), old.confidence.with_rows(rows, aligned, weight)
+        offset = follow * summary.prior.new_tensor(labels.shares - prior)
+        skew = follow * labels.skew(prior, weight.count)
+        size = _unexplained(summary, cautious.moments, offset, skew, weight)
+        measured.append((Statistics(cautious.moments, labels, full.moments, size, {}, confidence), full))
+        if skew > constants.SKEW_OF_A_SHIFT:
+            doubt = constants.LABEL_DOUBT * skew if _knows_classes(summary, passes.keys[0]) else skew
+            skewed[place] = Alignment(old.following or old.moments, images, offset, doubt)
+    # They run even while they do not answer: with stale means, every layer would correct the same gap again.
+    for place, followed in zip(skewed, align(list(skewed.values())), strict=True):
+        new, full = measured[place]
+        blamed = new.labels and new.confidence.blames_shift(new.labels.shares, prior, weight.count)
+        measured[place] = replace(new, following=followed.moments), full if blamed else followed
+    return measured
+
+
+def _aligned(passes: Passes, weight: Weight, stack: list[Alignment]) -> list[Aligned]:
+    """Each layer adds the images to its means and is corrected, so the next one sees the corrected values.
+
+    Every tensor has a row for each Alignment.
+    """
     summary, moments, layers = passes.summary, dict[str, Tensor](), dict[str, Affine]()
-    references = {key: _reference(summary, key, offset) for key in passes.keys}
+    offsets, shape = torch.stack([one.offset for one in stack]), (len(stack), len(stack[0].images))
+    references = {key: _reference(summary, key, offsets) for key in passes.keys}
     sampling = 1 / weight.count + (1 / summary.count if summary.count else 0)
+    doubts = offsets.new_tensor([[constants.CAUTION * one.doubt / sampling] for one in stack])
 
     def correct(norm: NormLayer, values: Tensor) -> Affine | None:
-        if (key := norm.key) in references and key not in layers and len(values) == len(images):
-            own = batch_moments(values)
-            own = own if summary.count else torch.cat([own, image_moments(values).square().mean(0)])
-            moments[key] = old[key].lerp(own, weight.rate) if key in old else own
+        if (key := norm.key) in references and key not in layers and len(values) == math.prod(shape):
+            own = batch_moments(values)[None] if len(stack) == 1 else image_moments(values).view(*shape, -1).mean(1)
+            if not summary.count:
+                own = torch.cat([own, image_moments(values).square().view(*shape, -1).mean(1)], 1)
+            old = torch.stack([one.old.get(key, row) for one, row in zip(stack, own.unbind(), strict=True)])
+            moments[key] = old.lerp_(own, weight.rate)
             mean, variance, between = _spread(summary, key, moments[key])
-            explained = variance.add(between, alpha=constants.CAUTION * doubt / sampling)
             # The share to undo is 1 - 1 / excess, with the mean squared gap in units of what is explained.
-            excess = (mean - references[key]).square_().div_(explained).mean()
+            excess = (mean - references[key]).square_().div_(variance.addcmul(between, doubts)).mean(1, keepdim=True)
             layers[key] = towards(references[key], mean, torch.rsub(excess.reciprocal_(), 1, alpha=sampling).relu_())
         return layers.get(key)
 
-    answer = passes.run_with(images, correct)
-    return moments, layers, answer
+    answers = passes.run_stacked([one.images for one in stack], correct)
+    made = [Aligned({}, {}, answer) for answer in answers]
+    for key, rows in moments.items():
+        for one, means, scale, shift in zip(made, *map(Tensor.unbind, (rows, *layers[key])), strict=True):
+            one.moments[key], one.layers[key] = means, (scale, shift)
+    return made
 
 
 def _unexplained(summary: Summary, moments: Moments, offset: Tensor, skew: float, weight: Weight) -> float:
@@ -115,13 +150,13 @@ def _knows_classes(summary: Summary, key: str) -> bool:
 
 def _reference(summary: Summary, key: str, offset: Tensor) -> Tensor:
     source = summary.layers[key]
-    return source["mean"].addmv(source["offsets"].T, offset) if "offsets" in source else source["mean"]
+    return source["mean"] + offset @ source["offsets"] if "offsets" in source else source["mean"]
 
 
 def _spread(summary: Summary, key: str, moments: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The stream's mean, the variance between images, and the part of that which lies between classes."""
     if summary.count:
         return moments, summary.floored_variances[key], summary.layers[key]["between"]
-    mean, square = moments.chunk(2)
+    mean, square = moments.chunk(2, -1)
     variance = floored((square - mean.square()).clamp(min=0))
     return mean, variance, UNKNOWN_CLASS_SHARE * variance
