@@ -14,7 +14,7 @@ from mixttt_pl.methods.auto import constants
 
 
 class WithMirror(nn.Module):
-    """Runs its layers a second time, on twice as many rows as there are images."""
+    """Runs its layers a second time, on twice as many rows as there are images. A summary would leave those layers out."""
 
     def __init__(self, model):
         super().__init__()
@@ -28,7 +28,7 @@ def case(name):
     if name == "masks":
         return deepcopy(segmenter()).double(), scenes(64)[0].double(), hazy(scenes(36, seed=1)[0]).double()
     model = deepcopy(trained("group" if name == "group" else "batch")).double()
-    source = None if name == "no source" else digit_images(True)[0][:256].double()
+    source = None if name in ("no source", "more rows") else digit_images(True)[0][:256].double()
     images = shifted(digit_images(False)[0][:36], "contrast").double()
     return WithMirror(model).eval() if name == "more rows" else model, source, images
 
