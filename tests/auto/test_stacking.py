@@ -14,7 +14,7 @@ from mixttt_pl.methods.auto import constants
 
 
 class WithMirror(nn.Module):
-    """Runs its layers a second time, on twice as many rows as there are images. A summary would leave those layers out."""
+    """Runs its layers a second time, on twice as many rows as there are images. A summary leaves those out."""
 
     def __init__(self, model):
         super().__init__()
