@@ -143,7 +143,7 @@ def test_a_cpu_takes_corrected_images_in_parts_and_uncorrected_ones_whole(monkey
     clean = digit_images(False)[0][:128]
     hazy, whole, parted, rows = shifted(clean, "haze"), adapter_for("batch"), adapter_for("batch"), []
     expected = streamed(whole, hazy)
-    monkeypatch.setattr(constants, "SMALL_CALL", 0)
+    monkeypatch.setattr(constants, "STACKED_VALUES", 0)
     monkeypatch.setattr(constants, "VALUES_FOR_A_THREAD", 5 * clean[0].numel() // torch.get_num_threads())
     parted._model.module.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
     assert_close(streamed(parted, hazy), expected, rtol=0, atol=1e-4)

@@ -39,7 +39,7 @@ def test_stacked_passes_give_the_logits_and_the_trial_of_single_ones(name, size,
     model, source, images = case(name)
     stacked, single = (adapt(model, source=source, check=False) for _ in range(2))
     logits = streamed(stacked, images, size)
-    monkeypatch.setattr(constants, "SMALL_CALL", 0)
+    monkeypatch.setattr(constants, "STACKED_VALUES", 0)
     assert_close(logits, streamed(single, images, size), rtol=1e-9, atol=1e-9)
     ours, theirs = shifts_of(stacked)[0], shifts_of(single)[0]
     assert ours.choice == theirs.choice and ours.trial.count > 16

@@ -16,13 +16,13 @@ from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Correction, Filter
 from mixttt_pl.methods.auto.frames import Frames
 from mixttt_pl.methods.auto.trial import compared
+from mixttt_pl.models import norms
 from mixttt_pl.models.norms import Affine, NormLayer
 from mixttt_pl.models.private import Overrides, classify
 from mixttt_pl.source.summary import Summary
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Correct = Callable[[NormLayer, Tensor], Affine | None]
 
 
 class Answer(NamedTuple):
@@ -47,7 +47,7 @@ class MixedRows(Exception):
 
 def in_stacks(work: Callable[[list[Item]], list[Result]], items: list[Item], images: Tensor) -> list[Result]:
     """`work` makes a pass over the images for each item. It gets all at once in a small call, and else one by one."""
-    if len(items) > 1 and images.numel() <= constants.SMALL_CALL:
+    if len(items) > 1 and images.numel() <= constants.STACKED_VALUES:
         with suppress(MixedRows):
             return work(items)
     return [result for item in items for result in work([item])]
@@ -91,7 +91,7 @@ class Passes:
         logits, *activations = map(torch.cat, zip(*((one.logits, *one.activations) for one in answers), strict=True))
         return Answer(logits, activations)
 
-    def run_stacked(self, inputs: list[Tensor], correct: Correct) -> list[Answer]:
+    def run_stacked(self, inputs: list[Tensor], correct: norms.Correction) -> list[Answer]:
         """One pass over K inputs of N images each. `correct` gives K x C maps, a row for each input."""
 
         def for_images(norm: NormLayer, values: Tensor) -> Affine | None:
@@ -121,7 +121,7 @@ class Passes:
 
         return self.run_stacked(inputs, correct) if len(inputs) > 1 else [self.run(inputs[0], corrections[0])]
 
-    def _run(self, images: Tensor, correct: Correct, weights: Tensor | None = None) -> Answer:
+    def _run(self, images: Tensor, correct: norms.Correction, weights: Tensor | None = None) -> Answer:
         if not self.keys:
             logits, features = self.model.run(self.model.with_features, images, overrides=Overrides(weights))
             return Answer(logits, [features])

@@ -81,7 +81,7 @@ def measure(
             for one in align(wanted)
         ]
     wanted += [Alignment(old.moments, images, no_offset, 0.0) for old, images in candidates]
-    made, measured, skewed = align(wanted), [], {}
+    made, measured, skewed, blamed = align(wanted), [], {}, {}
     for place, (old, images) in enumerate(candidates):
         cautious, full = made[place :: len(candidates)]
         rows, aligned = on_host(torch.stack([cautious.answer.logits, full.answer.logits]).softmax(2))
@@ -93,11 +93,11 @@ def measure(
         if skew > constants.SKEW_OF_A_SHIFT:
             doubt = constants.LABEL_DOUBT * skew if _knows_classes(summary, passes.keys[0]) else skew
             skewed[place] = Alignment(old.following or old.moments, images, offset, doubt)
+            blamed[place] = confidence.blames_shift(labels.shares, prior, weight.count)
     # They run even while they do not answer: with stale means, every layer would correct the same gap again.
     for place, followed in zip(skewed, align(list(skewed.values())), strict=True):
         new, full = measured[place]
-        blamed = new.labels and new.confidence.blames_shift(new.labels.shares, prior, weight.count)
-        measured[place] = replace(new, following=followed.moments), full if blamed else followed
+        measured[place] = replace(new, following=followed.moments), full if blamed[place] else followed
     return measured
 
 
@@ -114,9 +114,11 @@ def _aligned(passes: Passes, weight: Weight, stack: list[Alignment]) -> list[Ali
 
     def correct(norm: NormLayer, values: Tensor) -> Affine | None:
         if (key := norm.key) in references and key not in layers and len(values) == math.prod(shape):
-            own = batch_moments(values)[None] if len(stack) == 1 else image_moments(values).view(*shape, -1).mean(1)
-            if not summary.count:
-                own = torch.cat([own, image_moments(values).square().view(*shape, -1).mean(1)], 1)
+            if summary.count and len(stack) == 1:
+                own = batch_moments(values)[None]
+            else:
+                each = image_moments(values).view(*shape, -1)
+                own = (each if summary.count else torch.cat([each, each.square()], 2)).mean(1)
             old = torch.stack([one.old.get(key, row) for one, row in zip(stack, own.unbind(), strict=True)])
             moments[key] = old.lerp_(own, weight.rate)
             mean, variance, between = _spread(summary, key, moments[key])
