@@ -9,7 +9,7 @@ from torch import Tensor
 
 def precise(values: Tensor) -> Tensor:
     """The values in float32, or in float64 if they are so already."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    return values if values.dtype in (torch.float32, torch.float64) else values.float()
 
 
 def full_precision(values: Tensor) -> torch.autocast:

@@ -1,5 +1,6 @@
 """Normalisation layers: how to recognise them, and one wrapper that gives a layer the statistics of a pass."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from mixttt_pl.common.tensors import precise
 
 Statistics = Literal["source", "batch", "running", "prior"]
+Buffers = dict[str, Tensor]
 Affine = tuple[Tensor, Tensor]
 """A scale and a shift for each channel: both C, or both N x C."""
 Correction = Callable[["NormLayer", Tensor], Affine | None]
@@ -61,23 +63,27 @@ def image_moments(values: Tensor) -> Tensor:
     return torch.cat([values.mean(places), values.square().mean(places)], 1)
 
 
-def batch_moments(values: Tensor) -> Tensor:
-    """The mean of `image_moments` over the images."""
-    values, places = precise(values), [0, *range(2, values.ndim)]
-    if values.ndim == 2 or not values.is_contiguous():
-        return torch.cat([values.mean(places), values.square().mean(places)])
+def batch_moments(values: Tensor, batches: int = 1) -> Tensor:
+    """The mean of `image_moments` over each of so many equal batches that lie one after another."""
+    values = precise(values) if values.ndim > 2 else precise(values)[..., None]
+    (images, channels, *sides), places = values.shape, list(range(2, values.ndim))
     # Where each channel's values lie together, a norm is several times as fast, and needs no copy of them.
-    squares = torch.linalg.vector_norm(values, dim=places[1:]).square().sum(0)
-    return torch.cat([values.sum(places), squares]).mul_(values.shape[1] / values.numel())
+    together = values.is_contiguous()
+    squares = torch.linalg.vector_norm(values, dim=places).square_() if together else values.square().sum(places)
+    sums = torch.cat([values.sum(places), squares], 1)
+    sums = sums if images == batches else sums.view(batches, -1, 2 * channels).sum(1)
+    return sums.div_(images // batches * math.prod(sides))
 
 
 def apply_affine(values: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Maps the channels of N x C x ... values."""
+    if scale.dtype != values.dtype:
+        scale, shift = scale.to(values.dtype), shift.to(values.dtype)
     shape = (-1, values.shape[1], *[1] * (values.ndim - 2))
-    return torch.addcmul(shift.to(values.dtype).view(shape), values, scale.to(values.dtype).view(shape))
+    return torch.addcmul(shift.view(shape), values, scale.view(shape))
 
 
-def folded(layer: Any, scale: Tensor, shift: Tensor) -> dict[str, Tensor]:
+def folded(layer: Any, scale: Tensor, shift: Tensor) -> Buffers:
     """The stored statistics with which a BatchNorm acts as if its input had been mapped."""
     mean, variance, eps = layer.running_mean, layer.running_var, getattr(layer, "eps", 1e-5)
     return {
@@ -106,7 +112,7 @@ class NormLayer:
         trains_alone = isinstance(layer, _BatchNorm) and not isinstance(layer, nn.SyncBatchNorm)
         self._can_train = self.stores_statistics and trains_alone
         self._listener: Callable[[Tensor, Tensor], object] | None = None
-        self.folded: tuple[Affine | None, dict[str, Tensor]] = None, {}
+        self.folded: tuple[Affine | None, Buffers] = None, {}
         """The latest map that was folded into the stored statistics, and those."""
         self._own_forward, layer.forward = layer.forward, self._forward
 
@@ -124,34 +130,18 @@ class NormLayer:
             listener(*channel_moments(values.detach()))
 
     def _forward(self, values: Tensor, *others: Any, **named: Any) -> Any:
-        layer, statistics, correction = self.layer, self._normalisation.statistics, self._normalisation.correction
+        statistics, correction = self._normalisation.statistics, self._normalisation.correction
         if statistics != "source" and (not self.stores_statistics or values.numel() == values.shape[1]):
             statistics = "source"  # One value a channel has no variance.
-        affine, buffers = correction(self, values) if correction else None, {}
+        affine, buffers = self._plan(values, statistics, correction(self, values) if correction else None)
         listener, self._listener = self._listener, None
-        flags = vars(layer)  # nn.Module's own __setattr__ costs more than a small layer's arithmetic.
-        momentum = flags.get("momentum")
+        flags = vars(self.layer)  # nn.Module's own __setattr__ costs more than a small layer's arithmetic.
+        stored, momentum = flags["_buffers"], flags.get("momentum")
         if self._can_train:
             flags["training"], flags["track_running_stats"] = statistics in ("batch", "running"), statistics != "batch"
         if listener:  # At this momentum, it writes the batch's statistics into the scratch buffers.
             flags.update(track_running_stats=True, momentum=1.0)
-            buffers = {name: torch.zeros_like(layer._buffers[name]) for name in TRACKED}
-        elif statistics == "prior":
-            buffers = self._with_prior(values)
-        elif statistics != "source" and not self._can_train:
-            affine, buffers = self._as_if_training(values, statistics)
-        if (
-            affine
-            and self._can_train
-            and statistics == "source"
-            and affine[0].ndim == 1
-            and not affine[0].requires_grad
-        ):
-            # Folding spares a pass over the activations, and a map that stays the same is folded once.
-            if affine is not self.folded[0]:
-                self.folded = affine, folded(layer, *affine)
-            affine, buffers = None, self.folded[1]
-        stored = layer._buffers
+            buffers = {name: torch.zeros_like(stored[name]) for name in TRACKED}
         flags["_buffers"] = stored | buffers if buffers else stored
         try:
             output = self._own_forward(apply_affine(values, *affine) if affine else values, *others, **named)
@@ -164,7 +154,20 @@ class NormLayer:
             listener(precise(buffers["running_mean"]), precise(buffers["running_var"]) * biased)
         return output
 
-    def _with_prior(self, values: Tensor) -> dict[str, Tensor]:
+    def _plan(self, values: Tensor, statistics: Statistics, affine: Affine | None) -> tuple[Affine | None, Buffers]:
+        """The map to apply to the input, and the buffers to run with in place of the stored ones."""
+        if statistics == "prior":
+            return affine, self._with_prior(values)
+        if statistics != "source":
+            return (affine, {}) if self._can_train else self._as_if_training(values, statistics)
+        if affine is not self.folded[0]:
+            if not (affine and self._can_train) or affine[0].ndim > 1 or affine[0].requires_grad:
+                return affine, {}
+            # Folding spares a pass over the activations, and a map that stays the same is folded once.
+            self.folded = affine, folded(self.layer, *affine)
+        return None, self.folded[1]
+
+    def _with_prior(self, values: Tensor) -> Buffers:
         """The stored statistics, moved towards those of the values."""
         layer, share = self.layer, 1 / (PRIOR_IMAGES + 1)
         variance, mean = torch.var_mean(values.detach().to(layer.running_mean.dtype), [0, *range(2, values.ndim)])
@@ -173,7 +176,7 @@ class NormLayer:
             "running_var": layer.running_var.lerp(variance, share),
         }
 
-    def _as_if_training(self, values: Tensor, statistics: Statistics) -> tuple[Affine, dict[str, Tensor]]:
+    def _as_if_training(self, values: Tensor, statistics: Statistics) -> tuple[Affine, Buffers]:
         """For a frozen BatchNorm, which has no training mode: the map of its input, and the buffers to run with."""
         (mean, variance), stored = channel_moments(values), self.layer._buffers
         if statistics == "batch":

@@ -65,6 +65,24 @@ class Summary:
     def host_prior(self) -> np.ndarray:
         return on_host(self.prior)
 
+    @cached_property
+    def _all_layers(self) -> Moments:
+        """Their means, and any offsets, side by side."""
+        layers = self.layers.values()
+        names = [name for name in ("mean", "offsets") if all(name in moments for moments in layers)]
+        return {name: torch.cat([moments[name] for moments in layers], -1) for name in names}
+
+    @property
+    def knows_classes(self) -> bool:
+        return "offsets" in self._all_layers
+
+    def means_at(self, offsets: Tensor) -> dict[str, Tensor]:
+        """By layer, the mean at each label distribution that lies by a row of `offsets` from the prior, if known."""
+        means = self._all_layers["mean"]
+        means = means + offsets @ self._all_layers["offsets"] if self.knows_classes else means
+        widths = [moments["mean"].shape[0] for moments in self.layers.values()]
+        return dict(zip(self.layers, means.split(widths, -1), strict=True))
+
     def whitened(self, signatures: Tensor) -> Tensor:
         """In units in which the source's signatures have mean 0 and variance 1 in every direction."""
         return (signatures - self.pixels["centre"]) @ self.pixels["components"] / self.pixels["deviations"]

@@ -284,4 +284,6 @@ def test_a_batchs_moments_are_the_same_in_any_layout(shape, channels_last):
     values = torch.randn(shape, dtype=torch.float64) + 2
     by_channel = values.transpose(0, 1).flatten(1)
     values = values.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else values
-    torch.testing.assert_close(batch_moments(values), torch.cat([by_channel.mean(1), by_channel.square().mean(1)]))
+    expected = torch.cat([by_channel.mean(1), by_channel.square().mean(1)])
+    torch.testing.assert_close(batch_moments(values), expected[None])
+    torch.testing.assert_close(batch_moments(torch.cat([values, 0 * values]), 2), torch.stack([expected, 0 * expected]))

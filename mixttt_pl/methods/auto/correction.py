@@ -8,6 +8,7 @@ import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
+from mixttt_pl.common.spectrum import Spectrum, gain_at
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.frames import Frames
 from mixttt_pl.methods.auto.settings import FilterSettings
@@ -82,6 +83,10 @@ class Filter:
     gain: Tensor
     offset: Tensor
 
+    def apply(self, spectrum: Spectrum, coefficients: Tensor) -> Tensor:
+        """The filtered images, from their coefficients."""
+        return spectrum.filter(coefficients, gain_at(self.gain, list(coefficients.shape[2:])), self.offset)
+
 
 @dataclass(frozen=True)
 class Correction:
@@ -119,6 +124,6 @@ def towards(reference: Tensor, measured: Tensor, share: Tensor) -> Affine:
     (mean, square), (own_mean, own_square) = reference.chunk(2, -1), measured.chunk(2, -1)
     variance, own_variance = square.addcmul(mean, mean, value=-1), own_square.addcmul(own_mean, own_mean, value=-1)
     # A channel that is dead on one side must not be scaled without bound.
-    floor = variance.relu_().mean(-1, keepdim=True).mul_(1e-3).add_(1e-12)
+    floor = variance.relu_().sum(-1, keepdim=True).mul_(1e-3 / mean.shape[-1]).add_(1e-12)
     scale = (variance + floor).div(variance.lerp(own_variance.relu_(), share).add_(floor)).sqrt_()
     return scale, mean.addcmul(scale, mean.lerp(own_mean, share), value=-1)

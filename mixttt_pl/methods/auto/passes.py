@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from mixttt_pl.common.augment import translated
-from mixttt_pl.common.spectrum import gain_at
 from mixttt_pl.common.tensors import precise
 from mixttt_pl.loop.step import Step
 from mixttt_pl.methods.auto import constants
@@ -67,16 +66,13 @@ class Passes:
         found, size = correction.filter, len(frames) * self.model.inspect(frames.images)
 
         def work(given: Tensor) -> Answer:
-            return self.run(given if found is None else self._through(found, given), correction)
+            return self.run(given if found is None else found.apply(self.summary.spectrum, given), correction)
 
         reads = self.summary, found, correction.weights, *correction.layers.values()
         return self._graphs.run(work, [frames.images if found is None else frames.coefficients], "answer", reads, size)
 
     def filtered(self, frames: Frames, found: Filter | None) -> Tensor:
-        return frames.images if found is None else self._through(found, frames.coefficients)
-
-    def _through(self, found: Filter, coefficients: Tensor) -> Tensor:
-        return self.summary.spectrum.filter(coefficients, gain_at(found.gain, self.summary.shape[1:]), found.offset)
+        return frames.images if found is None else found.apply(self.summary.spectrum, frames.coefficients)
 
     def run(self, filtered: Tensor, correction: Correction) -> Answer:
         """On images that have been through the correction's filter.
@@ -95,16 +91,16 @@ class Passes:
         """One pass over K inputs of N images each. `correct` gives K x C maps, a row for each input."""
 
         def for_images(norm: NormLayer, values: Tensor) -> Affine | None:
-            if (maps := correct(norm, values)) is None or len(images) == 1:
+            if (maps := correct(norm, values)) is None or rows == 1:
                 return maps
             if len(inputs) == 1:
                 return maps[0][0], maps[1][0]
-            if len(values) != len(images):
+            if values.shape[0] != rows:
                 raise MixedRows
             return maps if each == 1 else (maps[0].repeat_interleave(each, 0), maps[1].repeat_interleave(each, 0))
 
-        images, each = torch.cat(inputs) if len(inputs) > 1 else inputs[0], len(inputs[0])
-        logits, activations = self._run(images, for_images)
+        each, rows = len(inputs[0]), len(inputs) * len(inputs[0])
+        logits, activations = self._run(torch.cat(inputs) if len(inputs) > 1 else inputs[0], for_images)
         parts = (values.chunk(len(inputs)) for values in (logits, *activations))
         return [Answer(logits, activations) for logits, *activations in zip(*parts, strict=True)]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -91,7 +92,7 @@ def measure(
         size = _unexplained(summary, cautious.moments, offset, skew, weight)
         measured.append((Statistics(cautious.moments, labels, full.moments, size, {}, confidence), full))
         if skew > constants.SKEW_OF_A_SHIFT:
-            doubt = constants.LABEL_DOUBT * skew if _knows_classes(summary, passes.keys[0]) else skew
+            doubt = constants.LABEL_DOUBT * skew if summary.knows_classes else skew
             skewed[place] = Alignment(old.following or old.moments, images, offset, doubt)
             blamed[place] = confidence.blames_shift(labels.shares, prior, weight.count)
     # They run even while they do not answer: with stale means, every layer would correct the same gap again.
@@ -108,23 +109,24 @@ def _aligned(passes: Passes, weight: Weight, stack: list[Alignment]) -> list[Ali
     """
     summary, moments, layers = passes.summary, dict[str, Tensor](), dict[str, Affine]()
     offsets, shape = torch.stack([one.offset for one in stack]), (len(stack), len(stack[0].images))
-    references = {key: _reference(summary, key, offsets) for key in passes.keys}
+    references = summary.means_at(offsets)
     sampling = 1 / weight.count + (1 / summary.count if summary.count else 0)
     doubts = offsets.new_tensor([[constants.CAUTION * one.doubt / sampling] for one in stack])
 
     def correct(norm: NormLayer, values: Tensor) -> Affine | None:
-        if (key := norm.key) in references and key not in layers and len(values) == math.prod(shape):
-            if summary.count and len(stack) == 1:
-                own = batch_moments(values)[None]
+        if (key := norm.key) in references and key not in layers and values.shape[0] == math.prod(shape):
+            if summary.count:
+                own = batch_moments(values, len(stack))
             else:
                 each = image_moments(values).view(*shape, -1)
-                own = (each if summary.count else torch.cat([each, each.square()], 2)).mean(1)
+                own = torch.cat([each, each.square()], 2).mean(1)
             old = torch.stack([one.old.get(key, row) for one, row in zip(stack, own.unbind(), strict=True)])
             moments[key] = old.lerp_(own, weight.rate)
             mean, variance, between = _spread(summary, key, moments[key])
-            # The share to undo is 1 - 1 / excess, with the mean squared gap in units of what is explained.
-            excess = (mean - references[key]).square_().div_(variance.addcmul(between, doubts)).mean(1, keepdim=True)
-            layers[key] = towards(references[key], mean, torch.rsub(excess.reciprocal_(), 1, alpha=sampling).relu_())
+            # The share to undo is 1 - 1 / the mean squared gap, in units of what chance and the labels explain.
+            gaps = (mean - references[key]).square_().div_(variance.addcmul(between, doubts)).sum(1, keepdim=True)
+            share = torch.rsub(gaps.reciprocal_(), 1, alpha=sampling * mean.shape[1]).relu_()
+            layers[key] = towards(references[key], mean, share)
         return layers.get(key)
 
     answers = passes.run_stacked([one.images for one in stack], correct)
@@ -138,21 +140,12 @@ def _aligned(passes: Passes, weight: Weight, stack: list[Alignment]) -> list[Ali
 def _unexplained(summary: Summary, moments: Moments, offset: Tensor, skew: float, weight: Weight) -> float:
     if not moments:
         return 0.0
-    sizes = []
-    for key, own in moments.items():
-        mean, variance, _ = _spread(summary, key, own)
-        sizes.append((mean - _reference(summary, key, offset)).square_().div_(variance).mean())
-    by_labels = 0 if _knows_classes(summary, next(iter(moments))) else UNKNOWN_CLASS_SHARE * skew
-    return float(torch.stack(sizes).mean()) - by_labels - 1.5 / weight.count
-
-
-def _knows_classes(summary: Summary, key: str) -> bool:
-    return "offsets" in summary.layers[key]
-
-
-def _reference(summary: Summary, key: str, offset: Tensor) -> Tensor:
-    source = summary.layers[key]
-    return source["mean"] + offset @ source["offsets"] if "offsets" in source else source["mean"]
+    references = summary.means_at(offset)
+    by_layer = [(references[key], *_spread(summary, key, own)[:2]) for key, own in moments.items()]
+    reference, mean, variance = map(torch.cat, zip(*by_layer, strict=True))
+    widths = np.array([references[key].shape[0] for key in moments])
+    size = np.average(on_host((mean - reference).square_().div_(variance)), weights=np.repeat(1 / widths, widths))
+    return float(size) - (0 if summary.knows_classes else UNKNOWN_CLASS_SHARE * skew) - 1.5 / weight.count
 
 
 def _spread(summary: Summary, key: str, moments: Tensor) -> tuple[Tensor, Tensor, Tensor]:
