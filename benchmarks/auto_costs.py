@@ -84,6 +84,7 @@ def stream(options: argparse.Namespace) -> None:
         report(f"Batch size {BATCH}, from image {SETTLED_AFTER}", later)
     report(f"Batch size {BATCH}, all {len(images) - SINGLES} images", times)
     report(f"Batch size 1, settled, {SINGLES} images", timed(adapter, images[-SINGLES:], 1))
+    print(f"Images in each shift: {[shift.count for shift in adapter._state.stages[0].shifts]}")
     print(f"A plain call of {BATCH} takes {1000 * times[:, 1].median():.1f} ms. {adapter.health()}")
 
 
@@ -173,9 +174,10 @@ def main() -> None:
     parser.add_argument("--root", type=Path, default=Path("data"))
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="cpu", help="for a stream")
+    parser.add_argument("--seed", type=int, default=0, help="draws the crops and their noise")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
-    torch.manual_seed(0)
+    torch.manual_seed(options.seed)
     {"stream": stream, "settled": settled, "predict": predict, "memory": memory}[options.what](options)
 
 

@@ -137,7 +137,7 @@ class Results(Setup):
             "weights": Weights(**plain["weights"]),
             "source": plain["source"] and SourceImages(**plain["source"]),
             "contents": Contents(**plain["contents"]),
-            "shifts": [ShiftResults.from_plain({"health": None} | shift) for shift in plain["shifts"]],
+            "shifts": list(map(ShiftResults.from_plain, plain["shifts"])),
             "mean": Measures.from_plain(plain["mean"]),
         }
         return cls(**{name: value for name, value in plain.items() if name in cls.__dataclass_fields__} | records)

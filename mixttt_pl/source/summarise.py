@@ -1,8 +1,6 @@
 """`mixttt_pl.summarise`, and the checks that tie a summary to its model."""
 
-import hashlib
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +18,7 @@ from mixttt_pl.source.measuring import measure
 from mixttt_pl.source.pool import Reader
 from mixttt_pl.source.summary import Summary
 from mixttt_pl.storage.migrations import migrated
+from mixttt_pl.storage.old_summaries import check_usable, mismatches_by_weights
 from mixttt_pl.storage.tensors import read_tensors
 
 IMAGES = 2048
@@ -77,23 +76,20 @@ def summary_for(
         raise ValueError(
             f"The summary was made for another model ({'; '.join(faults[:4])}). Summarise the source again."
         )
-    if summary.identity.get("of_probabilities"):
-        raise ValueError("The summary took the model's probabilities for its logits. Summarise the source again.")
+    check_usable(summary.identity)
     return summary
 
 
 def mismatches(summary: Summary, model: nn.Module, task: str | None = None) -> list[str]:
     """Why a summary is not this model's. What only one side knows, such as a bare module's resizing, is not compared.
 
-    A model is known by what it computes, so that it does not matter how it is wrapped or where it normalises. A summary
-    without probes knows it only by a hash of its weights.
+    A model is known by what it computes, so that it does not matter how it is wrapped or where it normalises.
     """
     stored, own = summary.identity, _described(model)
-    own |= {} if "probes" in stored else {"weights": _weights_digest(model)}
     shared = own.keys() & stored.keys()
     faults = differences({key: stored[key] for key in shared}, {key: own[key] for key in shared})
     if faults or "probes" not in stored:
-        return faults
+        return faults or mismatches_by_weights(stored, model)
     try:
         own = _behaviour(model, summary.shape, task)
     except (RuntimeError, AssertionError):
@@ -137,12 +133,3 @@ def _probes(channels: int, height: int, width: int) -> Tensor:
     phase, number = torch.arange(channels)[:, None, None], torch.arange(1, 5)[:, None, None, None]
     waves = (5 * number * rows + 2 * phase).sin() * (3 * number**2 * columns + 4 * rows + phase).cos()
     return (0.2 * number + 0.4 * waves).clamp(0, 1)
-
-
-def _weights_digest(model: nn.Module) -> str:
-    """The weights go by their values in float32, so that wrapping, moving or widening the model changes nothing."""
-    digest = hashlib.sha256()
-    for value in chain(model.parameters(), model.buffers()):
-        if value.is_floating_point():
-            digest.update(value.detach().to("cpu", torch.float32).contiguous().numpy().tobytes())
-    return digest.hexdigest()

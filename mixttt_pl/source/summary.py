@@ -36,7 +36,7 @@ class Summary:
         layers: By the norm layer's number, the Moments of its input's channel means and mean squares.
         prior: The share of each class.
         mirror_agreement: The share of images whose mirror image gets the same class.
-        identity: What it was made with: a hash of the weights, and the preprocessing where that is known.
+        identity: Of the model: its logits for a few probes, and its preprocessing where that is known.
         classes: The class names, where they are known.
         mirror_counts: For each class, how many of its images kept it in the mirror, and how many were tried.
         translation_agreement: The share of those that kept it when moved by a few pixels.

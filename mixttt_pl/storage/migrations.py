@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _NormBase
 from mixttt_pl.storage.configs import with_todays_settings, with_todays_stages
 from mixttt_pl.storage.files import check_version, read_json
 from mixttt_pl.storage.old_runs import checkpoint_with_its_claim, claim_with_what_it_implies, results_with_every_key
+from mixttt_pl.storage.old_summaries import summary_marked_if_of_probabilities
 from mixttt_pl.storage.tensors import read_tensors
 
 FORMAT_VERSION = 2
@@ -64,19 +65,11 @@ def _stream_without_a_window(stream: Content) -> Content:
     return stream | {"stages": {}, "waiting": [], "replay": [images for images in replay if len(images)]}
 
 
-def _summary_marked_if_of_probabilities(summary: Content) -> Content:
-    """A model's probabilities were taken for logits. Each then has a mean m, and a variance of at most m (1 - m)."""
-    moments = summary.get("layers", {}).get("logits")
-    if moments is None or (moments["variance"] > moments["mean"] * (1 - moments["mean"]) + 1e-6).any():
-        return summary
-    return summary | {"identity": summary["identity"] | {"of_probabilities": True}}
-
-
 MIGRATIONS: dict[int, dict[Kind, list[Callable[[Content], Content]]]] = {
     2: {
         "checkpoint": [_export_as_a_list_of_shifts, _origin_with_todays_stages, _holdout_by_position],
         "stream": [_stream_with_stages, _stream_without_a_window],
-        "summary": [_summary_marked_if_of_probabilities],
+        "summary": [summary_marked_if_of_probabilities],
     }
 }
 """By the version that they lead to and the kind of file, in the order in which they run."""

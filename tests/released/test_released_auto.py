@@ -64,3 +64,12 @@ def test_configs_that_name_the_old_stages_run():
     assert read_method(OLD / "align_single.yaml") == read_method("align_single")
     mixttt("test", "-c", OLD / "finished/config.yaml", "--out", "run")
     assert results(Path("run"))["method"] == changed(read_method("auto"), {"filter.strength": 0.5}).describe()
+
+
+def test_a_summary_without_probes_still_refuses_other_weights():
+    model = load("model.ckpt")
+    assert "a summary of the source" in adapt(model, summary="source.summary").plan
+    with torch.no_grad():
+        next(model.parameters()).mul_(1.01)
+    with pytest.raises(ValueError, match=r"made for another model \(weights was"):
+        adapt(model, summary="source.summary")
