@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import pictures, tiny
@@ -22,6 +23,32 @@ def test_a_case_of_the_speed_table_predicts(method, monkeypatch):
 def test_a_step_is_found_to_equal_the_plain_loops(method, monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
     assert importlib.import_module("families").outcome(tiny("batch"), method, pictures(2)) == "adapts"
+
+
+@pytest.mark.parametrize(
+    ("distribution", "counts"),
+    [
+        ("one class", [100]),
+        ("80% one class", [100, 13, 12]),
+        ("two classes", [96, 96]),
+        ("long tail", [98, 59, 35]),
+    ],
+)
+def test_a_validation_stream_has_its_label_distribution(distribution, counts, monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    labels = np.arange(300) % 3
+    rows = importlib.import_module("validation").drawn_rows(labels, distribution, np.random.default_rng(0))
+    assert sorted(np.unique(labels[rows], return_counts=True)[1], reverse=True) == counts
+    assert len(set(rows)) == len(rows)
+
+
+def test_validation_counts_a_rise_in_balanced_error_apart(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    validation = importlib.import_module("validation")
+    labels, answers = np.array([0] * 8 + [1] * 2), np.array([[0] * 10, [0] * 5 + [1] * 5, [1] * 2 + [0] * 8])
+    before, finds_the_rare, only_breaks = (validation.errors(labels, answer) for answer in answers)
+    found = [{"unadapted": before, "adapted": after} for after in (before, finds_the_rare, only_breaks)]
+    assert validation.row_of("model", found)[1:] == pytest.approx([3, 20, 30, 2, 1, 20])
 
 
 @pytest.mark.slow
