@@ -142,6 +142,8 @@ def test_large_masks_are_compared_at_places_that_a_mirror_keeps():
 
 def test_health_catches_a_collapse_of_masks_but_takes_no_side_without_a_correction(monkeypatch):
     adapter, discs = adapt(segmenter(), "norm", source=SOURCE), torch.ones(64, 12, 16).long()
-    assert [adapter.health(images, discs).verdict for images in (IMAGES, hazy(IMAGES))] == ["harms", "harms"]
+    pale = 0.3 + 0.6 * IMAGES  # In full haze the unadapted model collapses too, and is no better.
+    found = [adapter.health(images, discs) for images in (IMAGES, pale)]
+    assert [(health.shift == "none", health.verdict) for health in found] == [(True, "harms"), (False, "harms")]
     monkeypatch.setattr(constants, "SMALLEST_LEAD", 1.0)
     assert adapter.health(hazy(IMAGES), adapter(hazy(IMAGES)).argmax(1)).verdict == "cannot tell"
