@@ -1,4 +1,4 @@
-"""How often a method does harm on short streams of the data that choices may rest on. It reads no test set.
+"""How often a method does harm on short streams of the data that choices may rest on.
 
 python benchmarks/validation.py --out runs/validation
 
@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.random import Generator
-from sklearn.metrics import accuracy_score, recall_score
 
 import mixttt_pl
 from mixttt_pl.data.corruptions.apply import Corrupted
@@ -28,6 +27,7 @@ from mixttt_pl.models.load import open_model
 from mixttt_pl.models.network import Network
 from mixttt_pl.models.options import ModelOptions
 from mixttt_pl.reports.tables import Cell, Table
+from mixttt_pl.tasks.metrics import balanced_scores, recalls
 
 SHIPPED = ("cifar10_contrastive", "cifar10_rotation")
 DOMAINS = {"office": "Caltech", "pacs": "art_painting", "cells": "mono"}
@@ -68,8 +68,8 @@ def drawn_rows(labels: np.ndarray, distribution: str, rng: Generator) -> np.ndar
 
 def errors(labels: np.ndarray, predicted: np.ndarray) -> list[float]:
     """The error, and the balanced error over the classes that occur."""
-    recall = recall_score(labels, predicted, labels=np.unique(labels), average="macro")
-    return [100 * (1 - accuracy_score(labels, predicted)), 100 * (1 - recall)]
+    by_class = recalls({"label": labels, "source_prediction": predicted, "prediction": predicted})
+    return [100 * float((predicted != labels).mean()), balanced_scores(by_class)["balanced_error"]]
 
 
 def streams(name: str, options: argparse.Namespace, done: int) -> Iterator[dict]:
