@@ -139,6 +139,47 @@ def test_a_settled_choice_costs_one_pass_and_is_checked_again():
     assert shifts_of(adapter)[0].choice == "filter and statistics"
 
 
+def due_for_a_check(name):
+    """An adapter whose winner is checked from the next image on, and the images and labels that it has not seen."""
+    (images, labels), adapter = digit_images(True), adapter_for("batch")
+    streamed(adapter, (images := shifted(images, name))[:576])
+    (shift,) = shifts_of(adapter)
+    adapter._state.stages[0].memory["shifts"] = [replace(shift, next_trial=shift.count).counted(0)]
+    return adapter, images[576:], labels[576:]
+
+
+@pytest.mark.parametrize("size", [1, 64])
+def test_a_winner_is_checked_again_as_it_stands_in_four_passes(size):
+    (adapter, hazy, _), rows = due_for_a_check("haze"), []
+    static = adapter.export()
+    adapter._model.module.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
+    logits = streamed(adapter, hazy[:128], size)
+    (shift,) = shifts_of(adapter)
+    assert sum(rows) == 4 * 64 + 64
+    assert shift.choice == "filter and statistics" and not shift.on_trial
+    assert_close(logits, static(hazy[:128]), rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [4, 64])
+def test_a_winner_that_no_longer_leads_reopens_the_trial(size):
+    (adapter, hazy, labels), resumed = due_for_a_check("haze"), adapter_for("batch")
+    (shift,) = shifts_of(adapter)
+    dead = {key: (1e-6 * scale, offset) for key, (scale, offset) in shift.frozen.layers.items()}
+    ruined = replace(shift.candidates[shift.choice], correction=replace(shift.frozen, layers=dead))
+    adapter._state.stages[0].memory["shifts"] = [replace(shift, candidates=shift.candidates | {shift.choice: ruined})]
+    assert error(adapter(hazy[:32]), labels[:32]) > 60
+    resumed.load_state_dict(adapter.state_dict())
+    logits = streamed(adapter, hazy[32:288], size)
+    assert error(logits[64:], labels[96:288]) < 15 and not shifts_of(adapter)[0].on_trial
+    assert torch.equal(streamed(resumed, hazy[32:288], size), logits)
+
+
+def test_a_run_of_one_class_during_a_check_does_not_cost_a_good_winner_its_place():
+    adapter, hazy, labels = due_for_a_check("haze")
+    rows = labels.argsort(stable=True)[:256]
+    assert error(streamed(adapter, hazy[rows], 32), labels[rows]) < 15 and shifts_of(adapter)[0].choice != "none"
+
+
 def test_a_cpu_takes_corrected_images_in_parts_and_uncorrected_ones_whole(monkeypatch):
     clean = digit_images(False)[0][:128]
     hazy, whole, parted, rows = shifted(clean, "haze"), adapter_for("batch"), adapter_for("batch"), []

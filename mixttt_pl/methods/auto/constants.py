@@ -69,7 +69,7 @@ source. A few hard classes lower it too, so LEARN_BELOW suffices only where it p
 SETTLED_AFTER = 512
 """The winner goes on measuring up to so many images. After that it costs one pass."""
 FIRST_RECHECK, LONGEST_UNCHECKED, RECHECK_IMAGES = 2048, 8192, 64
-"""All candidates run again on 64 images after so many. In the long run that adds 5% to the cost."""
+"""After so many images the choice is checked on 64. In the long run that adds 2% to the cost of a clear winner."""
 MIRROR_KEEPS, FEWEST_MIRRORED = 0.7, 5
 """A class keeps its meaning in the mirror if this share of at least so many source images do. Arrows keep none."""
 

@@ -33,8 +33,10 @@ class Shift:
         candidates: By name. NONE needs no entry.
         visible: Whether it lies far enough from the source for any correction to be used.
         choice: The name of the candidate that answers.
-        trial_ends: The count up to which all candidates run.
-        next_trial: The count from which they run again.
+        trial_ends: The count up to which candidates are scored.
+        next_trial: The count from which the choice is checked again.
+        defending: Whether only a settled winner, as it stands, is on trial against no correction.
+        defence: That trial, which has none of the earlier evidence.
         watches: By the name of the candidate whose pass each one sees.
     """
 
@@ -50,6 +52,8 @@ class Shift:
     next_trial: int = constants.FIRST_RECHECK
     watches: dict[str, Watch] = field(default_factory=dict)
     learner: Learner | None = None
+    defending: bool = False
+    defence: Trial | None = None
 
     @property
     def on_trial(self) -> bool:
@@ -93,17 +97,27 @@ class Shift:
         """After so many more novel images.
 
         A visible shift that has no winner stays on trial for longer: the lead may be small, or its first images of few
-        classes. At a recheck, the old evidence keeps twice the weight of the new.
+        classes. A recheck ends with the winner's defence if it clearly leads there. Otherwise all candidates run again.
         """
         count = self.count + images
+        shift = replace(self, count=count)
+        if self.defending and not shift.on_trial:
+            shift = replace(shift, defending=False, defence=None)
+            return shift if self.defence and self.defence.winner() else shift._reopened()
         undecided = self.on_trial and self.visible and self.choice == NONE and not self.learns
         if undecided and self.trial_ends <= count < constants.LONGEST_TRIAL:
-            return replace(self, count=count, trial_ends=count + 1)
+            return replace(shift, trial_ends=count + 1)
         if count < self.next_trial:
-            return replace(self, count=count)
+            return shift
+        shift = replace(shift, next_trial=count + min(3 * count, constants.LONGEST_UNCHECKED))
+        if self.choice == NONE:
+            return shift._reopened()
+        return replace(shift, trial_ends=count + constants.RECHECK_IMAGES, defending=True)
+
+    def _reopened(self) -> "Shift":
+        """The old evidence keeps twice the weight of the new, which may be of a single class."""
         trial = self.trial and self.trial.faded(2 * constants.RECHECK_IMAGES)
-        ends, next_trial = count + constants.RECHECK_IMAGES, count + min(3 * count, constants.LONGEST_UNCHECKED)
-        return replace(self, count=count, trial=trial, trial_ends=ends, next_trial=next_trial)
+        return replace(self, trial=trial, trial_ends=self.count + constants.RECHECK_IMAGES)
 
 
 def studied(
@@ -114,6 +128,8 @@ def studied(
     Args:
         own: The unadapted model's answer, which a shift on trial needs.
     """
+    if shift.defending and own:
+        return _defended(shift, frames, own, passes)
     sums, weight = shift.sums.with_frames(frames, passes.summary)
     distance, share = spectral_gap(shift.cluster.members, passes.summary)
     found = fit_filter(sums, share, passes.summary, filtering)
@@ -136,11 +152,8 @@ def studied(
         if not visible:
             return after({name: fitted[name] for name in (NONE, STATISTICS)}, visible=False, choice=NONE)
     fitted |= fit([name for name in distinct if name not in fitted])
-    corrections = [fitted[name].candidate.correction for name in distinct]
-    probes = on_host(passes.probed(frames, corrections, [fitted[name].answer.logits for name in distinct]))
-    trial = extended(shift.trial, passes.task, probes[[distinct.index(same[name]) for name in names]])
-    if passes.task.one_label and passes.keys and (rate := passes.of_source_agreement(1)):
-        trial = trial.against(rate, passes.comparable_prior())
+    entrants = {name: (fitted[name].candidate.correction, fitted[name].answer) for name in distinct}
+    trial = _scored(shift.trial, passes, frames, entrants, list(same.values()))
     if not visible:
         # Without norm layers to measure, a shift that the spectrum misses shows in the model's loss of agreement.
         even = passes.task.one_label and not trial.skewed(passes.comparable_prior())
@@ -148,3 +161,26 @@ def studied(
         visible = trial.matches_below(passes.of_source_agreement(least))
     choice = names[trial.winner() if visible else 0]
     return after({name: fitted[same[name]] for name in names}, trial=trial, visible=visible, choice=choice)
+
+
+def _defended(shift: Shift, frames: Frames, own: Answer, passes: Passes) -> tuple[Shift, dict[str, Answer]]:
+    """Scores a settled winner against no correction, in four passes."""
+    answers = {NONE: own, shift.choice: passes.answer(frames, shift.frozen)}
+    entrants = {NONE: (Correction(), own), shift.choice: (shift.frozen, answers[shift.choice])}
+    return replace(shift, defence=_scored(shift.defence, passes, frames, entrants, list(entrants))), answers
+
+
+def _scored(
+    trial: Trial | None,
+    passes: Passes,
+    frames: Frames,
+    entrants: dict[str, tuple[Correction, Answer]],
+    names: list[str],
+) -> Trial:
+    """With these frames. `names` has, for each of the trial's candidates, the entrant that it amounts to."""
+    corrections, answers = zip(*entrants.values(), strict=True)
+    probes = on_host(passes.probed(frames, list(corrections), [answer.logits for answer in answers]))
+    trial = extended(trial, passes.task, probes[[list(entrants).index(name) for name in names]])
+    if passes.task.one_label and passes.keys and (rate := passes.of_source_agreement(1)):
+        return trial.against(rate, passes.comparable_prior())
+    return trial

@@ -35,7 +35,7 @@ class Auto(Referee):
     moments: MomentSettings = field(default_factory=MomentSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
 
-    revision = 8
+    revision = 9
     uses_source = True
     outlives_weights = True
     in_place = False
