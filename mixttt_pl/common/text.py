@@ -1,8 +1,11 @@
 """Text for people: differences, and names that stay text in spreadsheets, LaTeX, Markdown and terminals."""
 
 import re
+from itertools import zip_longest
 from typing import Any
 
+SHOWN = 40
+"""The characters of a value that a difference shows."""
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -38,4 +41,10 @@ def differences(old: Any, new: Any, name: str = "") -> list[str]:
     """A line for each value that differs between two nests of plain values. A missing key counts as None."""
     if isinstance(old, dict) and isinstance(new, dict):
         return [line for key in {**old, **new} for line in differences(old.get(key), new.get(key), f"{name}.{key}")]
-    return [] if old == new else [f"{name[1:]} was {old!s:.40}, is now {new!s:.40}"]
+    if old == new:
+        return []
+    was, now = str(old), str(new)
+    shared = next((place for place, (one, other) in enumerate(zip_longest(was, now)) if one != other), 0)
+    if shared >= SHOWN:  # Their starts would read alike.
+        was, now = (f"...{text[shared - SHOWN // 2 :]}" for text in (was, now))
+    return [f"{name[1:]} was {was[:SHOWN]}, is now {now[:SHOWN]}"]

@@ -192,3 +192,13 @@ def test_a_run_resumes_exactly_and_none_of_its_files_holds_a_picture(site, name,
     run(site, name, *flags[0], "broken", *flags[1])
     assert predictions(Path("broken")) == predictions(Path("whole"))
     assert not any(b"test_images" in file.read_bytes() for file in Path("whole").glob("tensorboard/**/events*"))
+
+
+@pytest.mark.parametrize(("setting", "other"), [("filter.limit", 2.0), ("moments.follow", 0.5)])
+def test_a_refusal_shows_the_setting_that_differs_however_deep_it_lies(setting, other):
+    first, second = (adapt(tiny(), source=pool(), check=False, **{setting: value}) for value in (1.0, other))
+    first(pictures(8))
+    first.save("stream.ckpt")
+    name = setting.partition(".")[2]
+    with pytest.raises(ValueError, match=f"was .*'{name}': 1.0.*, is now .*'{name}': {other}"):
+        second.restore("stream.ckpt")
