@@ -8,7 +8,9 @@ from typing import Any, Literal
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
+from torch.utils._pytree import tree_map_only
 
+from mixttt_pl.common.tensors import on_host
 from mixttt_pl.storage.configs import with_todays_settings, with_todays_stages
 from mixttt_pl.storage.files import check_version, read_json
 from mixttt_pl.storage.old_runs import checkpoint_with_its_claim, claim_with_what_it_implies, results_with_every_key
@@ -65,10 +67,16 @@ def _stream_without_a_window(stream: Content) -> Content:
     return stream | {"stages": {}, "waiting": [], "replay": [images for images in replay if len(images)]}
 
 
+def _votes_as_arrays(stream: Content) -> Content:
+    """The memory of `ClassOrder` was stored as tensors."""
+    votes = tree_map_only(torch.Tensor, on_host, stream["stages"].get("order", {}))
+    return stream | {"stages": stream["stages"] | {"order": votes}}
+
+
 MIGRATIONS: dict[int, dict[Kind, list[Callable[[Content], Content]]]] = {
     2: {
         "checkpoint": [_export_as_a_list_of_shifts, _origin_with_todays_stages, _holdout_by_position],
-        "stream": [_stream_with_stages, _stream_without_a_window],
+        "stream": [_stream_with_stages, _stream_without_a_window, _votes_as_arrays],
         "summary": [summary_marked_if_of_probabilities],
     }
 }

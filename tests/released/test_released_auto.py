@@ -9,7 +9,8 @@ from helpers import class_folders, mixttt, pictures, predictions, refusal, resul
 from released_cases import STORED
 from torch.testing import assert_close
 
-from mixttt_pl import adapt, load
+from mixttt_pl import Method, adapt, load
+from mixttt_pl.methods.auto.votes import ClassOrder
 from mixttt_pl.methods.settings import changed, read_method
 
 OLD = STORED / "auto"
@@ -37,6 +38,17 @@ def test_a_saved_stream_continues_from_its_pictures():
     assert shift.count == restored.state_dict()["count"] == 100
     assert_close(restored(dull(20)), fresh(dull(20)), rtol=0, atol=0.05)
     assert_close(shift.sums.colour, dull(100, 5).mean((0, 2, 3)), rtol=0, atol=0.01)
+
+
+def test_the_votes_of_a_saved_stream_continue():
+    """The release gave this state for the method after the first 80 of these images."""
+    images = torch.cat([(dull(20, seed) * (0.2 + 2 * (seed % 2))).clamp(0, 1) for seed in range(5)])
+    restored, fresh, cold = (adapt(load("model.ckpt"), Method(stages=[ClassOrder(power=0.7)])) for _ in range(3))
+    restored.load_state_dict(torch.load(OLD / "votes.pt"))
+    fresh(images[:80])
+    logits = restored(images[80:])
+    assert_close(logits, fresh(images[80:]), rtol=0, atol=0.05)  # Its filter allowed for no odd items.
+    assert (logits - cold(images[80:]).log_softmax(1)).abs().max() > 0.5
 
 
 def test_a_finished_run_reports_and_exports_as_it_did_and_does_not_pass_for_a_new_one(capsys):

@@ -51,7 +51,7 @@ class ClassOrder(Stage):
         return to_plain(self.memory)
 
     def load_memory(self, saved: dict[str, Any]) -> None:
-        self.memory = {key: on_host(v) if isinstance(v, Tensor) else v for key, v in from_plain(saved).items()}
+        self.memory = from_plain(saved)
 
     def smooth(self, logits: Tensor) -> Tensor:
         """Takes the next N x classes logits of the stream."""
