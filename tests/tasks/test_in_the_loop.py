@@ -41,6 +41,19 @@ def test_clean_images_get_exactly_the_models_own_logits(make, task):
     assert torch.equal(adapt(make(), source=SOURCE, task=task)(IMAGES), make()(IMAGES))
 
 
+@pytest.mark.parametrize(("make", "task"), [(segmenter, None), (tagger, "multilabel")])
+def test_a_clear_winner_passes_its_check_unchanged(make, task):
+    images = hazy(scenes(constants.FIRST_RECHECK + 512, seed=3)[0])
+    adapter, on_trial = adapt(make(), source=SOURCE, task=task), []
+    for batch in images.split(128):
+        logits = adapter(batch)
+        (shift,) = adapter._state.stages[0].shifts
+        on_trial += [(shift.defending, shift.frozen)] * (shift.on_trial and shift.count > constants.SETTLED_AFTER)
+    ((defending, checked),) = on_trial
+    assert defending and checked is shift.frozen and shift.choice != "none"
+    assert_close(logits, adapter.export()(batch), atol=1e-3, rtol=1e-3)
+
+
 def test_tags_gain_under_a_shift_also_from_a_summary():
     summary = summarise(tagger(), SOURCE, task="multilabel")
     adapter = adapt(tagger(), summary=summary, task="multilabel")
