@@ -1,5 +1,6 @@
 """Turns what is finished of each benchmark's run into records."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +39,7 @@ def collected(runs: Path, root: str) -> Iterator[Record]:
 
 def finished(preset: str, out: Path, root: str) -> Columns:
     """Each of the preset's columns, with the rows that have all their cells in `out`."""
+    sys.path.append(str(Path.cwd()))  # As the commands do, since a column may name a class of the working folder.
     config = read_yaml(find_config(preset, "benchmarks"))
     rows, columns = [Row(**row) for row in config["methods"]], [Column(**column) for column in config["columns"]]
     table = Benchmark(**config | {"methods": rows, "columns": columns, "root": root})

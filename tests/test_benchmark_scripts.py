@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import pictures, tiny
+from helpers import class_folders, mixttt, pictures, tiny
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
@@ -49,6 +49,22 @@ def test_validation_counts_a_rise_in_balanced_error_apart(monkeypatch):
     before, finds_the_rare, only_breaks = (validation.errors(labels, answer) for answer in answers)
     found = [{"unadapted": before, "adapted": after} for after in (before, finds_the_rare, only_breaks)]
     assert validation.row_of("model", found)[1:] == pytest.approx([3, 20, 30, 2, 1, 20])
+
+
+def test_results_are_collected_from_a_column_whose_model_is_a_class_of_the_working_folder(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    without_the_working_folder = list(sys.path)
+    class_folders(Path("photos"), 6, seed=1, size=8)
+    Path("column_net.py").write_text("from torch.nn import *\nNet = lambda: Sequential(Flatten(), Linear(192, 3))\n")
+    torch.save({"1.weight": torch.randn(3, 192), "1.bias": torch.zeros(3)}, "net.pth")
+    Path("table.yaml").write_text(
+        "methods: [{config: source}]\ncolumns:\n- {name: own, ckpt_path: net.pth, module: column_net.Net, "
+        "model: {image_size: 8, classes: [blue, green, red]}, data: {images: photos}}\n"
+    )
+    mixttt("benchmark", "-c", "table.yaml", "--out", "runs")
+    sys.path[:] = without_the_working_folder
+    del sys.modules["column_net"]
+    assert list(importlib.import_module("collect").finished("table.yaml", Path("runs"), "data")["own"]) == ["source"]
 
 
 @pytest.mark.slow
