@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+VALUES_FOR_A_THREAD = 2**20
+
 
 def precise(values: Tensor) -> Tensor:
     """The values in float32, or in float64 if they are so already."""
@@ -25,6 +27,12 @@ def as_floats(images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
 def evenly(count: int, most: int) -> list[int]:
     """Up to `most` evenly spaced rows of `count`."""
     return [row * count // min(count, most) for row in range(min(count, most))]
+
+
+def in_parts(images: Tensor) -> tuple[Tensor, ...]:
+    """On a CPU, a few large images at a time. Work on more leaves the cache, and needs fresh pages each time."""
+    size = max(1, torch.get_num_threads() * VALUES_FOR_A_THREAD // images[0].numel())
+    return images.split(size) if images.is_cpu and len(images) > size else (images,)
 
 
 def content_key(image: Tensor) -> bytes:

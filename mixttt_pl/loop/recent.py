@@ -5,7 +5,7 @@ from collections import deque
 import torch
 from torch import Tensor
 
-from mixttt_pl.common.tensors import as_bytes
+from mixttt_pl.common.tensors import as_bytes, in_parts
 
 MOST_BYTES, MOST_IMAGES, FEWEST_IMAGES = 40_000_000, 512, 12
 
@@ -25,7 +25,7 @@ class Recent:
         if parts and parts[0][0].shape[1:] != images.shape[1:]:
             parts.clear()
             self._count = 0
-        parts.append((as_bytes(images[-room:]), classes[-room:].int()))
+        parts.append((torch.cat(list(map(as_bytes, in_parts(images[-room:])))), classes[-room:].int()))
         self._count += len(parts[-1][1])
         while self._count - len(parts[0][1]) >= room:
             self._count -= len(parts.popleft()[1])

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 from mixttt_pl import adapt
+from mixttt_pl.common import tensors
 from mixttt_pl.common.spectrum import Spectrum
 from mixttt_pl.methods.auto import clusters, constants, trial
 from mixttt_pl.methods.auto.correction import Weight
@@ -185,7 +186,7 @@ def test_a_cpu_takes_corrected_images_in_parts_and_uncorrected_ones_whole(monkey
     hazy, whole, parted, rows = shifted(clean, "haze"), adapter_for("batch"), adapter_for("batch"), []
     expected = streamed(whole, hazy)
     monkeypatch.setattr(constants, "STACKED_VALUES", 0)
-    monkeypatch.setattr(constants, "VALUES_FOR_A_THREAD", 5 * clean[0].numel() // torch.get_num_threads())
+    monkeypatch.setattr(tensors, "VALUES_FOR_A_THREAD", 5 * clean[0].numel() // torch.get_num_threads())
     parted._model.module.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
     assert_close(streamed(parted, hazy), expected, rtol=0, atol=1e-4)
     assert_close(shifts_of(parted)[0].trial.scores, shifts_of(whole)[0].trial.scores, rtol=0, atol=1e-5)

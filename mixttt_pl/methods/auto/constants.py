@@ -91,8 +91,6 @@ POWER_FLOOR = 1e-5
 """Several times the power of rounding to bytes, which is not worth amplifying."""
 GAIN_CELLS, SMALLEST_CELL = 64, 2
 """Power is kept for at most 64 x 64 cells of at least 2 x 2 frequencies. The state stays small, and holds no image."""
-VALUES_FOR_A_THREAD = 2**20
-"""Of the images in a corrected pass on a CPU. Larger activations leave the cache, and need fresh pages each time."""
 STACKED_VALUES = 3 * 224 * 224
 """Up to so many values in a call's images, much of a pass is overhead, so the trial's passes are stacked into a few."""
 

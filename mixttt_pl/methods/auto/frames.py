@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mixttt_pl.common.checks import check_pixels
-from mixttt_pl.common.tensors import on_host, product
+from mixttt_pl.common.tensors import in_parts, on_host, product
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.source.summary import Summary
 
@@ -54,8 +54,8 @@ class Seen:
 
 def read_frames(images: Tensor, summary: Summary) -> Frames:
     """In one read from the device, which also checks the pixels. All that are not blank count as novel."""
-    coefficients = summary.spectrum(images)
-    bands = summary.spectrum.signatures(coefficients)
+    spectra = [(own := summary.spectrum(part), summary.spectrum.signatures(own)) for part in in_parts(images)]
+    coefficients, bands = spectra[0] if len(spectra) == 1 else map(torch.cat, zip(*spectra, strict=True))
     corners = coefficients[:, 0, :SKETCH_SIDE, :SKETCH_SIDE].flatten(1)[:, ::SKETCH_STRIDE]
     extremes = torch.stack(images.aminmax()).expand(len(images), 2)
     read, width = on_host(torch.cat([extremes, bands, summary.whitened(bands), corners], 1)), bands.shape[1]

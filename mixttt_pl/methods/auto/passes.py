@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mixttt_pl.common.augment import translated
-from mixttt_pl.common.tensors import precise
+from mixttt_pl.common.tensors import in_parts, precise
 from mixttt_pl.loop.step import Step
 from mixttt_pl.methods.auto import constants
 from mixttt_pl.methods.auto.correction import Correction, Filter
@@ -32,6 +32,13 @@ class Answer(NamedTuple):
 
     def rows(self, mask: np.ndarray) -> "Answer":
         return self if mask.all() else Answer(self.logits[mask], [values[mask] for values in self.activations])
+
+
+def _joined(answers: list[Answer]) -> Answer:
+    if len(answers) == 1:
+        return answers[0]
+    logits, *activations = map(torch.cat, zip(*((one.logits, *one.activations) for one in answers), strict=True))
+    return Answer(logits, activations)
 
 
 def kept_classes(summary: Summary) -> np.ndarray:
@@ -66,7 +73,9 @@ class Passes:
         found, size = correction.filter, len(frames) * self.model.inspect(frames.images)
 
         def work(given: Tensor) -> Answer:
-            return self.run(given if found is None else found.apply(self.summary.spectrum, given), correction)
+            if found is None:
+                return self.run(given, correction)
+            return _joined([self.run(found.apply(self.summary.spectrum, part), correction) for part in in_parts(given)])
 
         reads = self.summary, found, correction.weights, *correction.layers.values()
         return self._graphs.run(work, [frames.images if found is None else frames.coefficients], "answer", reads, size)
@@ -79,13 +88,9 @@ class Passes:
 
         A CPU takes large images a few at a time. That changes the rounding, so the model's own logits are not made so.
         """
-        size = max(1, torch.get_num_threads() * constants.VALUES_FOR_A_THREAD // filtered[0].numel())
-        parts = filtered.split(size) if filtered.is_cpu and (correction.filter or correction.layers) else [filtered]
-        answers = [self._run(p, lambda norm, _: correction.layers.get(norm.key), correction.weights) for p in parts]
-        if len(answers) == 1:
-            return answers[0]
-        logits, *activations = map(torch.cat, zip(*((one.logits, *one.activations) for one in answers), strict=True))
-        return Answer(logits, activations)
+        parts = in_parts(filtered) if correction.filter or correction.layers else [filtered]
+        layers, weights = correction.layers, correction.weights
+        return _joined([self._run(part, lambda norm, _: layers.get(norm.key), weights) for part in parts])
 
     def run_stacked(self, inputs: list[Tensor], correct: norms.Correction) -> list[Answer]:
         """One pass over K inputs of N images each. `correct` gives K x C maps, a row for each input."""
