@@ -25,8 +25,9 @@ class Recent:
         if parts and parts[0][0].shape[1:] != images.shape[1:]:
             parts.clear()
             self._count = 0
-        parts.append((torch.cat(list(map(as_bytes, in_parts(images[-room:])))), classes[-room:].int()))
-        self._count += len(parts[-1][1])
+        new = in_parts(images[-room:])
+        parts.extend(zip(map(as_bytes, new), classes[-room:].int().split(len(new[0])), strict=True))
+        self._count += min(len(images), room)
         while self._count - len(parts[0][1]) >= room:
             self._count -= len(parts.popleft()[1])
 

@@ -140,10 +140,10 @@ def test_a_settled_choice_costs_one_pass_and_is_checked_again():
     assert shifts_of(adapter)[0].choice == "filter and statistics"
 
 
-def due_for_a_check(name):
+def due_for_a_check():
     """An adapter whose winner is checked from the next image on, and the images and labels that it has not seen."""
     (images, labels), adapter = digit_images(True), adapter_for("batch")
-    streamed(adapter, (images := shifted(images, name))[:576])
+    streamed(adapter, (images := shifted(images, "haze"))[:576])
     (shift,) = shifts_of(adapter)
     adapter._state.stages[0].memory["shifts"] = [replace(shift, next_trial=shift.count).counted(0)]
     return adapter, images[576:], labels[576:]
@@ -151,7 +151,7 @@ def due_for_a_check(name):
 
 @pytest.mark.parametrize("size", [1, 64])
 def test_a_winner_is_checked_again_as_it_stands_in_four_passes(size):
-    (adapter, hazy, _), rows = due_for_a_check("haze"), []
+    (adapter, hazy, _), rows = due_for_a_check(), []
     static = adapter.export()
     adapter._model.module.register_forward_hook(lambda _, inputs, output: rows.append(len(output)))
     logits = streamed(adapter, hazy[:128], size)
@@ -163,7 +163,7 @@ def test_a_winner_is_checked_again_as_it_stands_in_four_passes(size):
 
 @pytest.mark.parametrize("size", [4, 64])
 def test_a_winner_that_no_longer_leads_reopens_the_trial(size):
-    (adapter, hazy, labels), resumed = due_for_a_check("haze"), adapter_for("batch")
+    (adapter, hazy, labels), resumed = due_for_a_check(), adapter_for("batch")
     (shift,) = shifts_of(adapter)
     dead = {key: (1e-6 * scale, offset) for key, (scale, offset) in shift.frozen.layers.items()}
     ruined = replace(shift.candidates[shift.choice], correction=replace(shift.frozen, layers=dead))
@@ -176,7 +176,7 @@ def test_a_winner_that_no_longer_leads_reopens_the_trial(size):
 
 
 def test_a_run_of_one_class_during_a_check_does_not_cost_a_good_winner_its_place():
-    adapter, hazy, labels = due_for_a_check("haze")
+    adapter, hazy, labels = due_for_a_check()
     rows = labels.argsort(stable=True)[:256]
     assert error(streamed(adapter, hazy[rows], 32), labels[rows]) < 15 and shifts_of(adapter)[0].choice != "none"
 
