@@ -60,7 +60,7 @@ def test_a_finished_run_reports_and_exports_as_it_did_and_does_not_pass_for_a_ne
     mixttt("report", "run", "--out", "report")
     assert f"{results(Path('run'))['mean']['error']:.1f}" in Path("report/report.md").read_text()
     again = refusal(capsys, "test", "-c", "auto", *FLAGS, "--method.filter.strength=0.5", "--out", "run")
-    assert "revisions.auto was 1, is now 9" in again and predictions(Path("run")) == predictions(OLD / "finished")
+    assert "revisions.auto was 1, is now 10" in again and predictions(Path("run")) == predictions(OLD / "finished")
 
 
 def test_an_unfinished_run_starts_again_and_says_so(caplog):

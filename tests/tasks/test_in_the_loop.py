@@ -160,3 +160,12 @@ def test_health_catches_a_collapse_of_masks_but_takes_no_side_without_a_correcti
     assert [(health.shift == "none", health.verdict) for health in found] == [(True, "harms"), (False, "harms")]
     monkeypatch.setattr(constants, "SMALLEST_LEAD", 1.0)
     assert adapter.health(hazy(IMAGES), adapter(hazy(IMAGES)).argmax(1)).verdict == "cannot tell"
+
+
+def test_a_segmenters_filter_undoes_noise_and_leaves_a_slight_tint_alone():
+    noise = 0.1 * torch.randn(IMAGES.shape, generator=torch.Generator().manual_seed(0))
+    adapter = adapt(segmenter(), source=SOURCE)
+    adapter((IMAGES + noise + 0.04).clamp(0, 1))
+    shift = max(adapter._state.stages[0].shifts, key=lambda one: one.count)
+    found = shift.candidates["filter"].correction.filter
+    assert found.offset.tolist() == [0, 0, 0] and found.gain[0, 0, 0] == 1 and found.gain[:, -1, -1].max() < 0.2

@@ -89,6 +89,9 @@ NEIGHBOURS, ORDERED = 9, 0.15
 """From this lag-1 correlation of the predictions, the label distribution is estimated from so many neighbours' mean."""
 POWER_FLOOR = 1e-5
 """Several times the power of rounding to bytes, which is not worth amplifying."""
+SCENE_GAIN, SCENE_COLOUR = 0.35, 0.07
+"""A segmenter's filter leaves alone a log gain, and a change of colour, up to these: other scenes under the same camera
+differ by as much, and undoing that erases small classes or tints large ones. A classifier gains nothing clear by it."""
 GAIN_CELLS, SMALLEST_CELL = 64, 2
 """Power is kept for at most 64 x 64 cells of at least 2 x 2 frequencies. The state stays small, and holds no image."""
 STACKED_VALUES = 3 * 224 * 224

@@ -87,6 +87,16 @@ class Filter:
         """The filtered images, from their coefficients."""
         return spectrum.filter(coefficients, gain_at(self.gain, list(coefficients.shape[2:])), self.offset)
 
+    def beyond_scenes(self) -> "Filter":
+        """Without the small changes that the content of the images could cause."""
+        gain = _beyond(self.gain.log(), constants.SCENE_GAIN).exp()
+        return Filter(gain, _beyond(self.offset, constants.SCENE_COLOUR))
+
+
+def _beyond(values: Tensor, explained: float) -> Tensor:
+    """The non-negative garrote: 0 for values up to the `explained` size, and nearly all of much larger ones."""
+    return values * (1 - (explained / values).square()).relu()
+
 
 @dataclass(frozen=True)
 class Correction:

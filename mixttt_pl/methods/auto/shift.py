@@ -133,6 +133,7 @@ def studied(
     sums, weight = shift.sums.with_frames(frames, passes.summary)
     distance, share = spectral_gap(shift.cluster.members, passes.summary)
     found = fit_filter(sums, share, passes.summary, filtering)
+    found = found.beyond_scenes() if found and passes.task.spatial else found
     fit = Fitting(passes, frames, shift.candidates, found, weight, moments.follow, thinned=shift.on_trial)
 
     def after(new: dict[str, Fitted], **changes: Any) -> tuple[Shift, dict[str, Answer]]:

@@ -35,7 +35,7 @@ class Auto(Referee):
     moments: MomentSettings = field(default_factory=MomentSettings)
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
 
-    revision = 9
+    revision = 10
     uses_source = True
     outlives_weights = True
     in_place = False
