@@ -62,8 +62,10 @@ def stream(options: argparse.Namespace) -> None:
     else:
         # There are too few photographs for a long stream, and a repeat would be no evidence. So it is of crops.
         clean, crop = photographs(options.root / "imagenet/source", 800, 288), v2.RandomResizedCrop(224, (0.3, 1))
-        rows = torch.randperm(options.images) % len(clean)
-        images = torch.stack([as_bytes(with_noise(crop(clean[row]))) for row in rows])
+        # A list of them would leave a gigabyte free in the heap, which may spare plain inference its page faults.
+        images = torch.empty(options.images, 3, 224, 224, dtype=torch.uint8)
+        for image, row in zip(images, torch.randperm(options.images) % len(clean), strict=True):
+            image.copy_(as_bytes(with_noise(crop(clean[row]))))
         summary = mixttt_pl.summarise(model, torch.stack([crop(image) for image in clean]), check=False)
 
     def timed(adapter: mixttt_pl.Loop, images: Tensor, size: int) -> Tensor:
