@@ -8,6 +8,7 @@ import pytest
 import torch
 from devices import standin
 from devices.standin import DEVICE
+from digit_streams import shifted
 from helpers import mixttt, pictures, pool, results, tiny
 from lightning import Trainer
 from shapes import hazy, scenes, segmenter, tagger
@@ -111,8 +112,7 @@ def test_the_adapted_model_is_on_one_device_after_a_trainer_has_run(monkeypatch)
 
 def test_an_exported_filter_keeps_its_precision_under_autocast():
     adapter, seen = adapt(deepcopy(segmenter()).to(DEVICE), source=scenes(64)[0]), []
-    noise = 0.2 * torch.randn(64, 3, 24, 32, generator=torch.Generator().manual_seed(0))
-    stream = (scenes(64, seed=1)[0] + noise).clamp(0, 1).to(DEVICE)  # Under noise the filter clearly wins.
+    stream = shifted(scenes(64, seed=1)[0], "noise").to(DEVICE)  # Under noise the filter clearly wins.
     adapter(stream)
     static = adapter.export()
     static.model.register_forward_pre_hook(lambda _, given: seen.append(given[0].cpu()))

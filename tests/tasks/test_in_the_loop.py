@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import pytest
 import torch
+from digit_streams import shifted, shifts_of
 from shapes import hazy, mean_iou, scenes, segmenter, tagger, tags
 from torch import nn
 from torch.testing import assert_close
@@ -163,9 +164,8 @@ def test_health_catches_a_collapse_of_masks_but_takes_no_side_without_a_correcti
 
 
 def test_a_segmenters_filter_undoes_noise_and_leaves_a_slight_tint_alone():
-    noise = 0.1 * torch.randn(IMAGES.shape, generator=torch.Generator().manual_seed(0))
     adapter = adapt(segmenter(), source=SOURCE)
-    adapter((IMAGES + noise + 0.04).clamp(0, 1))
-    shift = max(adapter._state.stages[0].shifts, key=lambda one: one.count)
+    adapter(shifted(IMAGES + 0.04, "noise"))
+    shift = max(shifts_of(adapter), key=lambda one: one.count)
     found = shift.candidates["filter"].correction.filter
     assert found.offset.tolist() == [0, 0, 0] and found.gain[0, 0, 0] == 1 and found.gain[:, -1, -1].max() < 0.2
