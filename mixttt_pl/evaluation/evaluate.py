@@ -29,6 +29,7 @@ from mixttt_pl.storage.claims import ADAPTED, DIAGNOSTICS, PREDICTIONS, RESULTS,
 from mixttt_pl.storage.files import write_json, write_text
 from mixttt_pl.storage.identity import array_digest, digest, file_digest, file_order
 from mixttt_pl.storage.journal import FOLDER, discard, finished_positions
+from mixttt_pl.training.termination import disconnect
 from mixttt_pl.training.trainer import make_trainer
 
 
@@ -183,6 +184,7 @@ class Evaluation:
         module = AdaptedModule(self.inputs, cases, self.out, digest(self.identity), finished)
         quietly = {"return_predictions": False} if self.command == "predict" else {"verbose": False}
         getattr(self.trainer, self.command)(module, datamodule=self.data, **quietly)
+        disconnect(self.trainer)
         return module
 
     def _write(self, module: AdaptedModule) -> None:

@@ -68,6 +68,7 @@ class JournalKeeper(LightningModule):
         own_states = {} if self._shared else {stream: self.journal.state(stream) for stream in streams}
         for states in self._gathered(own_states):
             self._states_elsewhere |= {stream: state for stream, state in states.items() if state}
+        self._group = None  # So that its threads can end.
         if not self._shared and self.local_rank == 0:
             discard(self.journal.folder)
             if self.task.folders:

@@ -23,6 +23,7 @@ from mixttt_pl.storage.tensors import write_tensors
 from mixttt_pl.training.module import SourceModule, check_converging
 from mixttt_pl.training.recipe import Recipe
 from mixttt_pl.training.start import FitRequest, Training, prepare
+from mixttt_pl.training.termination import disconnect
 from mixttt_pl.training.trainer import log_settings, make_trainer
 
 LAST, FINAL = "last.ckpt", "model.ckpt"
@@ -63,6 +64,7 @@ def fit(request: FitRequest, out: Path, config: dict[str, Any]) -> Training | No
                 read_resumable(resumed)
             trainer.fit(module, datamodule=training.data, ckpt_path=resumed, weights_only=True)
             unfinished = _stopped_early(trainer)
+            disconnect(trainer)
             if first:
                 _finish(training, trainer, out, config, unfinished)
     return training if first else None

@@ -1,5 +1,6 @@
-"""Ends a run cleanly on SIGTERM, on one device or several."""
+"""Ends a run cleanly, on one device or several: when its work is done, or on SIGTERM."""
 
+import gc
 import multiprocessing
 import os
 import select
@@ -11,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+import torch.distributed as dist
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
@@ -79,6 +81,17 @@ def watch(trainer: Trainer) -> None:
         _exit(trainer)
 
     threading.Thread(target=wait, daemon=True).start()
+
+
+def disconnect(trainer: Trainer) -> None:
+    """Ends the process groups, once all devices have done their shared work.
+
+    A thread of gloo's that is still busy when Python exits aborts its process, and the launcher then kills the others.
+    """
+    if dist.is_available() and dist.is_initialized():
+        trainer.strategy.barrier()
+        dist.destroy_process_group()
+        gc.collect()  # The threads end with the last reference to their group.
 
 
 def _exit(trainer: Trainer) -> NoReturn:

@@ -1,6 +1,7 @@
 """Runs that die, and runs on several processes."""
 
 import errno
+import os
 import signal
 import subprocess
 import sys
@@ -118,15 +119,25 @@ def test_one_run_at_a_time_holds_a_folder(own, monkeypatch, capsys):
     assert "Another run is writing" in messages[0]
 
 
+# Python runs it first, and so its handler last. A thread of gloo's that outlives it can abort the process.
+AT_EXIT = """
+import atexit, pathlib, sys
+threads = lambda: [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+atexit.register(lambda: print("At exit:", *threads(), file=sys.stderr))
+"""
+
+
 def on_two(launcher, *command):
+    Path("sitecustomize.py").write_text(AT_EXIT)
     start = (
         ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
         if launcher == "torchrun"
         else []
     )
     args = [sys.executable, *start, "-m", "mixttt_pl", *map(str, command), *([] if start else ["--trainer.devices=2"])]
-    done = subprocess.run(args, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(args, capture_output=True, text=True, timeout=240, env=os.environ | {"PYTHONPATH": "."})
     assert done.returncode == 0, done.stderr
+    assert done.stderr.count("At exit:") >= 2 and "pt_gloo" not in done.stderr
     return done.stdout
 
 
