@@ -144,29 +144,24 @@ def test_deep_colour_in_separate_planes():
     np.testing.assert_array_equal(decode(planes, None, (0, 4095)), PIXELS)
 
 
-def test_lzw_which_tifffile_cannot_unpack_alone():
-    Image.fromarray(TWELVE[..., 0]).save("a.tif", compression="tiff_lzw")
-    np.testing.assert_array_equal(decode(Path("a.tif"), None, (0, 4095)), GREY)
-
-
-def lzw_tiff(values, **options):
-    """A strip for each plane, in which each byte follows a clear code."""
-    bits = ["".join(f"{256:09b}{byte:09b}" for byte in plane.tobytes()) + f"{257:09b}" for plane in values]
-    strips = (np.packbits(list(map(int, strip))).tobytes() for strip in bits)
-    path = tiff(strips, shape=values.squeeze().shape, dtype=values.dtype, compression="zlib", **options)
-    with tifffile.TiffFile(path, mode="r+") as file:
-        file.pages.first.tags["Compression"].overwrite(tifffile.COMPRESSION.LZW)
-    return path
-
-
-def test_lzw_that_pillow_would_misread_is_refused():
-    planes = TWELVE.transpose(2, 0, 1)
-    with pytest.raises(UnreadableImageError, match="separate planes"):
-        decode(lzw_tiff(planes, photometric="rgb", planarconfig="separate"), None, (0, 4095))
+@pytest.mark.parametrize("byteorder", "<>")
+def test_deep_tiffs_with_lzw(byteorder):
+    options = {"compression": "lzw", "predictor": True, "byteorder": byteorder}
+    planes = tiff(TWELVE.transpose(2, 0, 1), photometric="rgb", planarconfig="separate", **options)
+    np.testing.assert_array_equal(decode(planes, None, (0, 4095)), PIXELS)
     for kind in ("i2", "i4", "f4"):
-        np.testing.assert_array_equal(decode(lzw_tiff(planes[:1].astype(f"<{kind}")), None, (0, 4095)), GREY)
-        with pytest.raises(UnreadableImageError, match="big-endian"):
-            decode(lzw_tiff(planes[:1].astype(f">{kind}"), byteorder=">"), None, (0, 4095))
+        signed = tiff(TWELVE[..., 0].astype(kind) - 1000, **options)
+        np.testing.assert_array_equal(decode(signed, None, (-1000, 3095)), GREY)
+
+
+def test_a_tiff_of_packed_12_bits_states_its_range():
+    values = TWELVE[..., 0].ravel()
+    packed = bytes.fromhex("".join(f"{value:03x}" for value in values))
+    path = tiff(iter([packed]), shape=(6, 10), dtype=np.uint16, compression="zlib")
+    with tifffile.TiffFile(path, mode="r+") as file:
+        for name, value in {"Compression": 1, "BitsPerSample": 12}.items():
+            file.pages.first.tags[name].overwrite(value)
+    np.testing.assert_array_equal(decode(path, None), GREY)
 
 
 def test_pillows_settings_stay_as_they_are():

@@ -1,13 +1,13 @@
 """Turns an image file into the pixels that a viewer would show, also from more than 8 bits a channel."""
 
 import re
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin
@@ -24,16 +24,8 @@ PNG_EXIF = re.compile(rb"eXIf|exif|XML:com.adobe.xmp")
 PixelRange = tuple[float, float]
 FULL_RANGE = (0.0, 65535.0)
 MIN_IS_WHITE, MIN_IS_BLACK = 0, 1
-# Pillow keeps the high byte of 16-bit colour. Told the other byte order, it gives the low one.
-OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
-LOW_BYTES = {
-    f"{bands};16{order}": f"{bands};16{other}"
-    for bands in ("RGB", "RGBA", "RGBX")
-    for order, other in OTHER_ORDER.items()
-}
-GREY_AND_ALPHA = "LA;16B"
-# libtiff unpacks these in the machine's byte order, and Pillow then swaps the bytes again.
-SWAPPED_TWICE = ("I;16BS", "I;32BS", "F;32BF")
+DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16[BLN]")
+"""The raw modes of which Pillow keeps only the high byte."""
 
 
 def decode(path: Path, size: int | Preprocessing | None, pixel_range: PixelRange | None = None) -> np.ndarray:
@@ -105,24 +97,20 @@ def _orientation(image: Image.Image) -> int:
 
 def is_deep(image: ImageFile.ImageFile) -> bool:
     """Ask before the image is loaded."""
-    return image.mode.startswith(("I", "F")) or _in_planes(image) or _raw_mode(image) in (*LOW_BYTES, GREY_AND_ALPHA)
+    tags, raw_modes = getattr(image, "tag_v2", {}), str([tile.args for tile in image.tile[:1]])
+    in_planes = image.mode.startswith("RGB") and tags.get(PLANAR_CONFIGURATION) == 2 and 16 in tags[BITSPERSAMPLE]
+    return image.mode.startswith(("I", "F")) or in_planes or bool(DEEP_COLOUR.search(raw_modes))
 
 
 def deep_values(image: ImageFile.ImageFile) -> np.ndarray:
     """H x W x C values as the file holds them: grey, RGB or RGBA."""
     if image.format == "TIFF":
-        # Without imagecodecs, tifffile cannot unpack LZW, 12 bits or predicted floats. Pillow can.
-        with suppress(ValueError, ImportError, NotImplementedError), tifffile.TiffFile(str(image.filename)) as tiff:
+        with tifffile.TiffFile(str(image.filename)) as tiff:
             values = np.dstack(tuple(tiff.pages.first.asarray(squeeze=False)[:, 0]))
-            return values[..., : len(image.getbands())].astype(np.promote_types(values.dtype, np.uint16))
-    raw_mode = _raw_mode(image)
-    if _in_planes(image) or raw_mode in SWAPPED_TWICE:
-        kind = "16-bit colour in separate planes" if _in_planes(image) else "big-endian signed or floating-point values"
-        raise ValueError(f"a TIFF of {kind} cannot be unpacked from LZW or the like. Save it with Deflate (ZIP)")
-    if raw_mode == GREY_AND_ALPHA:
-        return _read_as(image, "RGBA").view(">u2")[..., [0, 0, 0, 1]]
-    if raw_mode in LOW_BYTES:
-        return np.asarray(image).astype(np.uint16) << 8 | _read_as(image, LOW_BYTES[raw_mode])
+        return values[..., : len(image.getbands())].astype(np.promote_types(values.dtype, np.uint16))
+    if image.mode.startswith("RGB"):
+        values = imagecodecs.png_decode(Path(str(image.filename)).read_bytes())
+        return values[..., [0, 0, 0, 1]] if values.shape[2] == 2 else values
     return np.atleast_3d(np.asarray(image))
 
 
@@ -157,22 +145,3 @@ def _scaled(values: np.ndarray, pixel_range: PixelRange | None) -> np.ndarray:
         raise ValueError("floating-point pixels must lie in [0, 1], or give their range with --data.pixel_range")
     low, high = pixel_range or (0, 1)
     return rounded_to_bytes((values.astype(np.float32) - low) / (high - low))
-
-
-def _in_planes(image: ImageFile.ImageFile) -> bool:
-    tags = getattr(image, "tag_v2", {})
-    return image.mode.startswith("RGB") and tags.get(PLANAR_CONFIGURATION) == 2 and 16 in tags[BITSPERSAMPLE]
-
-
-def _raw_mode(image: ImageFile.ImageFile) -> str:
-    arguments = image.tile[0].args if image.tile else None
-    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
-
-
-def _read_as(image: ImageFile.ImageFile, raw_mode: str) -> np.ndarray:
-    with Image.open(image.filename) as again:
-        again.tile = [
-            tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
-            for tile in again.tile
-        ]
-        return np.asarray(again)
