@@ -7,6 +7,7 @@ import torch
 from helpers import pictures, pool, tiny
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
+from torch.nn.utils import prune
 from torch.testing import assert_close
 
 import mixttt_pl
@@ -70,6 +71,28 @@ def test_add_head_learns_the_task():
     network = add_head(model, "rotation", source)
     for turns in range(4):
         assert (network.heads["rotation"](network.encoder(source.rot90(turns, (2, 3)))).argmax(1) == turns).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: nn.utils.weight_norm(model.encoder[0]),
+        lambda model: prune.l1_unstructured(model.encoder[0], "weight", 0.3),
+        lambda model: None,  # Its own heads are the last Linear layers, and no prediction runs them.
+    ],
+)
+def test_add_head_takes_what_adapt_takes(change):
+    model, images = tiny(), pictures(4)
+    change(model)
+    network = add_head(model, "rotation", pool(), steps=2, check=False)
+    assert_close(network(images), model(images))
+    assert not torch.allclose(adapt(network, "ttt", lr=0.1)(images), model(images))
+
+
+def test_add_head_refuses_torchscript():
+    with pytest.raises(ValueError, match="Pass the eager model"):
+        add_head(torch.jit.trace(tiny(), pictures(2)), "rotation", pool(), check=False)
 
 
 def test_add_head_refuses_a_model_that_goes_on_after_its_last_linear():

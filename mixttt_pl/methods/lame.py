@@ -10,7 +10,7 @@ from torch import Tensor
 from mixttt_pl.common.checks import bounded
 from mixttt_pl.loop.stage import Predict, Stage
 from mixttt_pl.loop.step import Step
-from mixttt_pl.models.private import SCRIPTED
+from mixttt_pl.models.copying import SCRIPTED
 
 MOST_ROUNDS = 100
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+SCRIPTED = "This is a TorchScript model, whose layers cannot be reached"
 
 
 class PassThrough(nn.Module):
@@ -36,7 +37,8 @@ def copy_model(model: nn.Module) -> nn.Module:
         copy = deepcopy(model)
     for layer in copy.modules():
         # `model.forward = torch.compile(model.forward)` leaves a function that would still call the original.
-        if inspect.isfunction(forward := vars(layer).get("forward")) and inspect.ismethod(inspect.unwrap(forward)):
+        forward = vars(layer).get("forward")
+        if inspect.isfunction(forward) and getattr(inspect.unwrap(forward), "__self__", None) in {*model.modules()}:
             del layer.forward
     with suppress(NotImplementedError):  # A module from torch.export has its mode built in.
         copy.eval()

@@ -11,14 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.common.tensors import precise
-from mixttt_pl.models.copying import PassThrough, eager_copy, is_scripted
+from mixttt_pl.models.copying import SCRIPTED, PassThrough, eager_copy, is_scripted
 from mixttt_pl.models.norms import Buffers, Correction, Normalisation, NormLayer, Statistics, is_batch_norm
 from mixttt_pl.models.precision import region
 from mixttt_pl.tasks.outputs import find_logits, task_named, task_of
 
 # Keeps small float16 gradients from vanishing. It is fixed, since a GradScaler would couple the episodes.
 FLOAT16_LOSS_SCALE = 1024.0
-SCRIPTED = "This is a TorchScript model, whose layers cannot be reached"
 
 
 class Output(NamedTuple):

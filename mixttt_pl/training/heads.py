@@ -1,6 +1,5 @@
 """Gives an existing classifier an auxiliary head."""
 
-from copy import deepcopy
 from typing import get_args
 
 import torch
@@ -16,6 +15,7 @@ from mixttt_pl.models.architecture import Head
 from mixttt_pl.models.backbones.build import pooled_heads
 from mixttt_pl.models.backbones.cutting import cut
 from mixttt_pl.models.batch_hooks import with_batch_hooks
+from mixttt_pl.models.copying import eager_copy
 from mixttt_pl.models.network import Network
 from mixttt_pl.source.check.sample import draw
 from mixttt_pl.source.given import check_against
@@ -37,7 +37,7 @@ def add_head(
     if head not in get_args(Head):
         raise ValueError(f"head must be rotation or projection, not {head!r}.")
     check_count("steps", steps)
-    encoder = deepcopy(with_batch_hooks(model)).eval()
+    encoder = eager_copy(with_batch_hooks(model))
     like = next(encoder.parameters())
     pool = Pool(source, POOL_SIZE, seed, like)
     if check:
@@ -46,7 +46,6 @@ def add_head(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = Network(encoder, classifier, pooled_heads(head, classifier.in_features)).to(like).eval()
-    encoder.requires_grad_(False)
     task = Rotation(copies=1) if head == "rotation" else Contrastive()
     optimizer = torch.optim.Adam(network.heads.parameters())
     for step in range(steps):

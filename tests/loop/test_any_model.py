@@ -217,6 +217,7 @@ def test_a_wrapped_model_adapts_as_the_bare_one(wrap):
     logits, adapter = tent(model)
     assert_close(logits, plain_tent(Net().double()), **CLOSE)
     assert set(adapter.adapted_weights()) < set(model.state_dict())
+    assert_close(adapter.adapted_model()(pictures(3)), adapter.export()(pictures(3)), **CLOSE)
 
 
 def test_a_wrapped_network_keeps_its_heads():

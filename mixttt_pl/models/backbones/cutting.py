@@ -1,12 +1,13 @@
 """Takes the classifier out of a whole model, which then gives features."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from mixttt_pl.models.copying import SCRIPTED, is_scripted
 from mixttt_pl.tasks.outputs import ReadLogits, find_logits
 
 
@@ -28,17 +29,22 @@ Classifier = nn.Linear | MeanOfTwo
 
 @torch.no_grad()
 def cut(model: nn.Module, example: Tensor) -> tuple[Classifier, dict[str, str]]:
-    """Of a model in eval mode: its last Linear layer, or else timm's classifier.
+    """Of a model in eval mode: the last of its Linear layers that run, or else timm's classifier.
 
     Also gives the name that each of the classifier's layers had in the model, by its name in the classifier.
     """
+    if any(map(is_scripted, model.modules())):
+        raise ValueError(f"{SCRIPTED}, so it cannot be cut in two. Pass the eager model.")
     model.register_forward_hook(ReadLogits())
-    with _refusals(model, example):
+    ran: set[nn.Module] = set()
+    with _refusals(model, example), ExitStack() as hooks:
+        for layer in model.modules():
+            hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: ran.add(layer)))
         logits = model(example)
     if not isinstance(logits, Tensor):
         read_logits, logits = logits_of(model, example)
         model.register_forward_hook(read_logits)
-    for names in _candidates(model):
+    for names in _candidates(model, ran):
         layers = [model.get_submodule(name) for name in names.values()]
         classifier, stand_ins = _parts(*map(_as_linear, layers))
         for name, stand_in in zip(names.values(), stand_ins, strict=True):
@@ -74,10 +80,10 @@ def logits_of(model: nn.Module, example: Tensor, task: str | None = None) -> tup
         return find_logits(model, example, task)
 
 
-def _candidates(model: nn.Module) -> Iterator[dict[str, str]]:
+def _candidates(model: nn.Module, ran: set[nn.Module]) -> Iterator[dict[str, str]]:
     """The names of the one or two layers that may be the classifier."""
     names = {layer: name for name, layer in model.named_modules() if name}
-    if linears := [name for layer, name in names.items() if isinstance(layer, nn.Linear)]:
+    if linears := [name for layer, name in names.items() if isinstance(layer, nn.Linear) and layer in ran]:
         yield {"": linears[-1]}
     if callable(ask := getattr(model, "get_classifier", None)):
         heads = ask()
