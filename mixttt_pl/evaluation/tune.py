@@ -243,7 +243,7 @@ def _error(loop: Loop, samples: list[Sample], batch_size: int, deadline: float) 
     protocol, wrong = loop.method.parts.schedule, 0
     for sample in samples:
         loop.reset()
-        size = len(sample[0]) if protocol.whole_set else batch_size
+        size = len(sample[0]) if protocol.offline else batch_size
         if protocol.unit in ("image", "stream"):  # Smaller calls change nothing, and keep to the deadline.
             size = max(8, loop.unit_size(as_floats(sample[0][:1])))
         for images, indices, labels in zip(*(part.split(size) for part in sample), strict=True):

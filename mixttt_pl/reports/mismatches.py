@@ -23,7 +23,7 @@ FACTS: dict[str, Callable[[Run], Any]] = {
     "the state that they continued from": lambda run: _short(run.results.continued_from) or "none",
     "the source summary": lambda run: _short(run.results.contents.summary),
     "seed": lambda run: run.results.seed,
-    "protocol": lambda run: "offline" if schedule_of(run.results.method).whole_set else "one pass",
+    "protocol": lambda run: "offline" if schedule_of(run.results.method).offline else "one pass",
 }
 
 

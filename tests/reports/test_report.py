@@ -69,6 +69,13 @@ def test_drift_is_paired_by_image_and_not_by_arrival(own):
     assert not Path("report/drift_differences.csv").exists()
 
 
+def test_flags_a_method_that_studies_a_sample_first(own):
+    for name in ("auto", "auto_offline"):
+        mixttt("test", *own(name), "--out", name)
+    mixttt("report", "auto", "auto_offline", "--out", "report")
+    assert "differ in protocol: one pass for auto; offline for auto_offline" in Path("report/report.html").read_text()
+
+
 def test_flags_runs_that_differ_and_keeps_names_as_text(own):
     name = "=1+1 <script>$\\x{|%"
     mixttt("test", *own("source"), "--out", "a", "--data.limit=6")
