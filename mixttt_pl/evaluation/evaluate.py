@@ -104,6 +104,10 @@ class Evaluation:
             raise ValueError(
                 f"--diagnose follows each image's class, and this model's task is {self.inputs.task.name}."
             )
+        for name in ("images", "source", "masks") if self.inputs.task.folders else ():
+            given = getattr(request.data, name)
+            if given and self.out.resolve().is_relative_to(Path(given).expanduser().resolve()):
+                raise ValueError(f"Masks in {self.out} would be read as --data.{name}. Give an --out outside {given}.")
         largest = max(span.stop - span.start for span in self.data.spans)
         values = math.prod(self.inputs.preprocessing[name] for name in ("channels", "height", "width"))
         cure = "Lower --data.batch_size, or --data.limit for an offline method, or raise --method.memory_limit."

@@ -195,6 +195,8 @@ def test_what_cannot_work_is_refused_with_its_cause(site, capsys):
         "give a table as --data.labels": ["test", *flags(site, Tagger, labelled=False)],
         "one row of class logits": ["test", "-c=lame", *flags(site), "--data.images=nowhere"],
         "tune ranks trials": ["tune", "-c=tent", *(flag for flag in flags(site) if flag not in QUIET)],
+        "would be read as --data.images": ["predict", *flags(site, labelled=False), f"--out={site}/haze/runs/a"],
+        "would be read as --data.masks": ["test", *flags(site), f"--out={site}/truth/a"],
         "already holds masks": ["test", *flags(site), "--out=mine"],
     }
     shutil.copytree(site / "truth", "mine/masks")
