@@ -63,6 +63,11 @@ def main(args: list[str] | None = None) -> None:
         parser.exit(128 + signal.SIGINT, "Interrupted.\n")
 
 
+def user_path(text: str) -> Path:
+    """For argparse. A shell leaves the ~ in --out=~/runs alone."""
+    return Path(text).expanduser()
+
+
 def _imported(name: str) -> ModuleType:
     """The libraries make many lasting objects as they load, which the garbage collector need never walk."""
     if "torch" in sys.modules or not gc.isenabled():  # The process is another program's.

@@ -12,7 +12,9 @@ import numpy as np
 from joblib import Parallel, delayed
 from rich.progress import track
 
+from mixttt_pl.cli import user_path
 from mixttt_pl.common.checks import check_range
+from mixttt_pl.common.text import say
 from mixttt_pl.data.builtin.cifar import FOLDERS, cifar, is_whole, write_array, write_labels
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.corruptions.names import ALL, LARGEST_SMALL_SIDE, SEVERITIES, checked
@@ -30,10 +32,10 @@ Jobs = list[Callable[[], Any]]
 def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser("mixttt corrupt", description="Generates corrupted images, keeping those done.")
     parser.add_argument("images", help="cifar10, cifar100, or a folder of images")
-    parser.add_argument("--root", type=Path, default=Path("data"), help="where CIFAR is, and where its -C folder goes")
+    parser.add_argument("--root", type=user_path, default="data", help="where CIFAR is, and where its -C folder goes")
     parser.add_argument("--download", action="store_true", help="download the clean CIFAR if it is missing")
     parser.add_argument("--corruptions", nargs="+", default=ALL, metavar="NAME", help=f"default: {' '.join(ALL)}")
-    parser.add_argument("--out", type=Path, help="for a folder: where to write (default: FOLDER-C)")
+    parser.add_argument("--out", type=user_path, help="for a folder: where to write (default: FOLDER-C)")
     parser.add_argument("--severities", nargs="+", type=int, choices=SEVERITIES, help="for a folder (default: all)")
     sizes = f"for a folder: the side of a square crop (default: 224; small images' own), or {ORIGINAL}, as masks need"
     parser.add_argument("--size", type=_size, help=sizes)
@@ -49,7 +51,7 @@ def main(args: list[str]) -> None:
     finished = Parallel(options.workers, return_as="generator_unordered")(delayed(job)() for job in jobs)
     problems = {problem for found in track(finished, "Corrupting", len(jobs)) for problem in found or []}
     for problem in sorted(problems):
-        print(f"Skipped {problem}")
+        say(f"Skipped {problem}")
     print(f"{folder} holds {', '.join(names)}." + (f" {len(problems)} images were unreadable." if problems else ""))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from mixttt_pl.cli import evaluate, fit
+from mixttt_pl.cli import evaluate, fit, user_path
 from mixttt_pl.cli.lightning import command_line
 from mixttt_pl.cli.report import show
 from mixttt_pl.data.builtin import shapes
@@ -40,7 +40,7 @@ SEGMENTING = ("auto", "norm", "tent")
 
 def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser("mixttt demo", description="Trains, corrupts and adapts small models, offline.")
-    parser.add_argument("--out", type=Path, help="default: a new folder under runs/")
+    parser.add_argument("--out", type=user_path, help="default: a new folder under runs/")
     parser.add_argument("--limit", type=int, default=75, help="test digits for each of the three corruptions")
     options = parser.parse_args(args[1:])
     out, runs = options.out or new_folder("runs", "demo"), []

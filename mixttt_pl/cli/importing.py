@@ -1,8 +1,8 @@
 """`mixttt import`."""
 
 import argparse
-from pathlib import Path
 
+from mixttt_pl.cli import user_path
 from mixttt_pl.cli.lightning import command_line, method_for
 from mixttt_pl.data.builtin.cifar import CIFAR10_CLASSES
 from mixttt_pl.models.checkpoint import save
@@ -12,8 +12,8 @@ from mixttt_pl.storage.files import replacing
 
 def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser("mixttt import", description="Converts a checkpoint of the TTT or TTT++ release.")
-    parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("--out", type=Path, required=True, help="the file to write")
+    parser.add_argument("checkpoint", type=user_path)
+    parser.add_argument("--out", type=user_path, required=True, help="the file to write")
     options = parser.parse_args(args[1:])
     if options.out.exists():
         raise ValueError(f"{options.out} exists already. Choose another --out.")

@@ -68,10 +68,12 @@ def test_corrupt_writes_the_official_layout_and_test_reads_it(release):
     assert [int(row["label"]) for row in predictions(release.parent / "run")] == LABELS[:4] * 3
 
 
-def test_corrupt_leaves_files_that_it_did_not_write(release, capsys):
+@pytest.mark.parametrize("flags", [[], ["--root=~/data"]])
+def test_corrupt_leaves_files_that_it_did_not_write(release, capsys, monkeypatch, flags):
+    monkeypatch.setenv("HOME", str(release.parent))
     (release / "CIFAR-10-C").mkdir()
     (release / "CIFAR-10-C" / "fog.npy").write_text("official")
-    assert "did not write" in refusal(capsys, "corrupt", "cifar10")
+    assert "did not write" in refusal(capsys, "corrupt", "cifar10", *flags)
 
 
 @pytest.fixture
