@@ -34,6 +34,7 @@ from mixttt_pl.evaluation.results import adapts
 from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed, read_method
+from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.batch_hooks import takes_bytes, with_batch_hooks
 from mixttt_pl.models.network import Network, Normalise
 from mixttt_pl.models.precision import check_precision
@@ -107,7 +108,7 @@ class AdaptiveClassifier(LightningModule):
         if class_order not in (None, "stored"):
             raise ValueError(f'class_order must be None or "stored", not {class_order!r}.')
         self._check, self._keeps_order = check, class_order == "stored"
-        self._task = task or getattr(getattr(model, "architecture", None), "task", None)
+        self._task = task or recorded(model, "task")
         self.model, self.seed, self._source, self._summary = model, seed, source, summary
         self.method = changed(method if isinstance(method, Method) else read_method(method), settings)
         self._stated = None if mean is None else (_listed(mean), _listed(std))

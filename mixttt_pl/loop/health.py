@@ -13,6 +13,7 @@ from mixttt_pl.loop.recent import room_for
 from mixttt_pl.loop.stage import Findings, Referee
 from mixttt_pl.loop.state import State
 from mixttt_pl.loop.step import Step
+from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.private import PrivateModel, classify
 
 FEWEST_IMAGES, BATCH_BYTES, RUN_LENGTH, NAMED_CLASSES = 32, 2**29, 16, 3
@@ -138,7 +139,7 @@ def _is_ordered(classes: Tensor) -> bool:
 
 
 def _classes(model: PrivateModel, shares: Tensor, usual: Tensor) -> list[dict[str, Any]]:
-    names = getattr(getattr(model.module, "architecture", None), "classes", None)
+    names = recorded(model.module, "classes")
     furthest = (shares - usual).abs().argsort(descending=True, stable=True)[:NAMED_CLASSES].tolist()
     named = [(names[k] if names else f"class {k}", k) for k in furthest]
     return [{"name": name, "predicted": 100 * shares[k].item(), "source": 100 * usual[k].item()} for name, k in named]

@@ -26,6 +26,7 @@ from mixttt_pl.loop.state import State
 from mixttt_pl.loop.step import Step
 from mixttt_pl.loop.trace import Trace
 from mixttt_pl.models import checkpoint
+from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.copying import copy_model
 from mixttt_pl.models.precision import PRECISIONS, ambient_dtype, check_precision
 from mixttt_pl.models.private import PrivateModel, classify
@@ -299,9 +300,7 @@ class Loop:
     def _working(self, images: Tensor, keep_trace: bool = False, checked_later: bool = False) -> Iterator[Tensor]:
         """Leaves the caller's gradient and autocast modes, and yields checked images that autograd can use."""
         model, state = self._model, self._state
-        architecture = getattr(model.module, "architecture", None)
-        channels = getattr(architecture, "channels", 3) if hasattr(architecture, "backbone") else None
-        (check_layout if checked_later else check_images)(images, channels)
+        (check_layout if checked_later else check_images)(images, recorded(model.module, "channels"))
         ambient = ambient_dtype(model.device)
         with self._lock, torch.inference_mode(False), torch.no_grad(), full_precision(model.source_weights):
             model.low_precision = ambient if self._precision is None else PRECISIONS[self._precision]

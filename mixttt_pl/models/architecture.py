@@ -100,6 +100,12 @@ class Architecture:
         return {name: value for name, value in asdict(self).items() if name in ALWAYS_STORED or value != defaults[name]}
 
 
+def recorded(model: object, name: str) -> Any:
+    """An attribute of the model's Architecture, or None without one. A user's own `architecture` does not count."""
+    architecture = getattr(model, "architecture", None)
+    return getattr(architecture, name) if isinstance(architecture, Architecture) else None
+
+
 def sides(image_size: int | list[int]) -> tuple[int, int]:
     """Height and width."""
     if isinstance(image_size, int):

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mixttt_pl.common.tensors import precise
+from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.copying import SCRIPTED, PassThrough, eager_copy, is_scripted
 from mixttt_pl.models.norms import Buffers, Correction, Normalisation, NormLayer, Statistics, is_batch_norm
 from mixttt_pl.models.precision import region
@@ -58,7 +59,7 @@ class PrivateModel:
         self.device, self.weight_dtype, self.dtype = example.device, example.dtype, precise(example).dtype
         self.low_precision: torch.dtype | None = None
         """What autocast computes in, if anything."""
-        self._task_name = task or getattr(getattr(model, "architecture", None), "task", None)
+        self._task_name = task or recorded(model, "task")
         self.task, self.outputs, self.classes = task_named(self._task_name or "classification"), 0, 0
         """Known after `inspect`: the task, the model's own number of logits, and the number of classes."""
         self._normalisation = Normalisation()

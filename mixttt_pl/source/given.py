@@ -16,7 +16,7 @@ from mixttt_pl.data.loaders.batches import class_names, labelled_source
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.layout import training_folder
 from mixttt_pl.data.preprocessing import Preprocessing
-from mixttt_pl.models.architecture import Architecture
+from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.private import PrivateModel
 from mixttt_pl.source.check.check import Advice, Subject, check_model
 from mixttt_pl.source.check.sample import Sample, draw
@@ -121,18 +121,15 @@ def given_images(
         return source
     if not Path(source).expanduser().is_dir():
         raise ValueError(f"{source} is not a folder.")
-    architecture = getattr(model, "architecture", None)
-    if isinstance(architecture, Architecture) and architecture.image_size:
-        return folder_source(source, architecture.preprocessing, count, seed, checker)
+    if recorded(model, "image_size"):
+        return folder_source(source, recorded(model, "preprocessing"), count, seed, checker)
     return partial(folder_source, source, count=count, seed=seed, checker=checker)
 
 
 def check_against(model: nn.Module, sample: Sample, order_matters: bool, task: str | None = None) -> None:
     """Prints the check's line. It goes to standard error, since the caller's standard output may be data."""
-    architecture = getattr(model, "architecture", None)
-    recorded = isinstance(architecture, Architecture)
-    classes = architecture.classes if isinstance(architecture, Architecture) else None
-    print(check_model(Subject(model, classes, recorded, order_matters, task=task), sample, Advice()), file=sys.stderr)
+    subject = Subject(model, recorded(model, "classes"), bool(recorded(model, "backbone")), order_matters, task=task)
+    print(check_model(subject, sample, Advice()), file=sys.stderr)
 
 
 def _check(model: nn.Module, names: list[str] | None, order_matters: bool, task: str | None, images: Indexed) -> None:

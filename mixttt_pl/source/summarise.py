@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mixttt_pl.common.tensors import full_precision
 from mixttt_pl.common.text import differences
-from mixttt_pl.models.architecture import Architecture
+from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.copying import eager_copy
 from mixttt_pl.models.private import PrivateModel, classify
@@ -48,7 +48,7 @@ def summarise(
     with full_precision(private.source_weights):
         summary = measure(private, Reader(images, count, seed, private.source_weights))  # type: ignore[arg-type]
     identity = _described(model) | _behaviour(model, summary.shape, task)
-    return replace(summary, identity=identity, classes=getattr(getattr(model, "architecture", None), "classes", None))
+    return replace(summary, identity=identity, classes=recorded(model, "classes"))
 
 
 def read_summary(path: str | Path) -> Summary:
@@ -102,11 +102,10 @@ def mismatches(summary: Summary, model: nn.Module, task: str | None = None) -> l
 
 
 def _described(model: nn.Module) -> dict[str, Any]:
-    architecture = getattr(model, "architecture", None)
-    if not isinstance(architecture, Architecture) or architecture.image_size is None:
+    if recorded(model, "image_size") is None:
         return {}
-    inputs = {"preprocessing": architecture.preprocessing.describe(), "bgr": architecture.bgr}
-    return {"class_subset": architecture.subset, **inputs}
+    inputs = {"preprocessing": recorded(model, "preprocessing").describe(), "bgr": recorded(model, "bgr")}
+    return {"class_subset": recorded(model, "subset"), **inputs}
 
 
 @torch.inference_mode(False)

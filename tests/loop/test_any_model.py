@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from types import SimpleNamespace
 
 import pytest
 import timm
@@ -17,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from torchvision.ops import FrozenBatchNorm2d
 from torchvision.transforms import Normalize
 
-from mixttt_pl import adapt
+from mixttt_pl import adapt, summarise
 from mixttt_pl.models.norms import batch_moments
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -218,6 +219,15 @@ def test_a_wrapped_model_adapts_as_the_bare_one(wrap):
     assert_close(logits, plain_tent(Net().double()), **CLOSE)
     assert set(adapter.adapted_weights()) < set(model.state_dict())
     assert_close(adapter.adapted_model()(pictures(3)), adapter.export()(pictures(3)), **CLOSE)
+
+
+def test_a_models_own_attribute_named_architecture_is_not_read():
+    model, images = Net().double().eval(), pictures(40)
+    expected = adapt(model, source=pool(), check=False)(images)
+    model.architecture = SimpleNamespace(backbone="mine", task="defects", classes=3, channels=[16, 32], prompt="")
+    adapter = adapt(model, summary=summarise(model, pool(), check=False))
+    assert_close(adapter(images), expected)
+    assert adapter.health().classes[0]["name"].startswith("class ")
 
 
 def test_a_wrapped_network_keeps_its_heads():

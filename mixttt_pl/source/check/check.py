@@ -13,6 +13,7 @@ from mixttt_pl.common.tensors import full_precision
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.loaders.batches import fixed_draws
+from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.copying import eager_copy
 from mixttt_pl.source.check import scores
 from mixttt_pl.source.check.evidence import Evidence, Outcome, better_feed
@@ -98,7 +99,7 @@ class Subject:
 @torch.no_grad()
 def check_model(subject: Subject, sample: Sample, advice: Advice, device: torch.device | None = None) -> str:
     """Gives a line for people. Raises a ValueError that says what was found and what would fit."""
-    zero_shot = getattr(getattr(subject.model, "architecture", None), "prompt", None) is not None
+    zero_shot = recorded(subject.model, "prompt") is not None
     with fixed_draws():
         placed = subject.model if device is None else eager_copy(subject.model).to(device)
         model = FedModel(placed, sample.images, subject.task)
