@@ -68,6 +68,12 @@ def test_a_normalising_loader_gives_what_normalising_inside_gives(name, told):
     torch.testing.assert_close(torch.cat(logits), expected, atol=1e-4, rtol=0)
 
 
+def test_a_model_with_16_bit_weights_takes_a_normalising_loader():
+    classifier = AdaptiveClassifier(model().bfloat16(), "source", mean=MEAN, std=STD)
+    logits = trainer().predict(classifier, loader(NORMALISE(IMAGES).bfloat16()))
+    torch.testing.assert_close(torch.cat(logits), model()(NORMALISE(IMAGES)), atol=0.05, rtol=0)
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "flags", "cause"),
     [

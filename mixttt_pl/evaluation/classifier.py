@@ -254,7 +254,8 @@ class AdaptiveClassifier(LightningModule):
         model = inner = with_batch_hooks(self.model, *(self._normalisation or ()))
         if self._normalisation is not None and not self._normalises_itself:
             # As a child of this module, it follows the model when the Trainer moves that back to the CPU.
-            normalise = self._normalise = Normalise(*self._normalisation).to(self.device, self.dtype)
+            dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), self.dtype)
+            normalise = self._normalise = Normalise(*self._normalisation).to(self.device, dtype)
             if isinstance(model, Network):
                 model = Network(nn.Sequential(normalise, model.encoder), model.classifier, dict(model.heads))
             else:
