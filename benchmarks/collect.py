@@ -16,8 +16,8 @@ from mixttt_pl.reports.comparison import mean_error
 from mixttt_pl.reports.groups import Cell, Group, read_groups
 from mixttt_pl.reports.intervals import Difference
 from mixttt_pl.reports.resampled import resampled_difference
-from mixttt_pl.storage.claims import RESULTS
 from mixttt_pl.storage.presets import find_config, read_yaml
+from mixttt_pl.storage.run_files import RESULTS
 
 Columns = dict[str, dict[str, Group]]
 """By column, then by row."""

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import logging
 import os
 import signal
 import sys
@@ -48,6 +49,8 @@ def main(args: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper) and stream.errors != "backslashreplace":
             stream.reconfigure(errors="backslashreplace")  # A console may lack the characters of a name.
+    if logging.lastResort:
+        logging.lastResort.setFormatter(_PlainLog())
     try:
         with _plain_warnings():
             run = _imported(f"mixttt_pl.cli.{COMMANDS[command][0]}").main
@@ -58,7 +61,7 @@ def main(args: list[str] | None = None) -> None:
         exhausted = isinstance(error, MemoryError) or any(words in str(error) for words in ALLOCATION_FAILURES)
         if os.environ.get("MIXTTT_DEBUG") or (isinstance(error, RuntimeError) and not exhausted):
             raise
-        parser.exit(1, f"mixttt {command}: error: {OUT_OF_MEMORY if exhausted else ' '.join(str(error).split())}\n")
+        parser.exit(1, f"mixttt {command}: error: {OUT_OF_MEMORY if exhausted else _one_line(error)}\n")
     except KeyboardInterrupt:
         parser.exit(128 + signal.SIGINT, "Interrupted.\n")
 
@@ -80,13 +83,23 @@ def _imported(name: str) -> ModuleType:
         gc.enable()
 
 
+def _one_line(message: object) -> str:
+    """A file's name may hold a terminal's control codes."""
+    return " ".join(printable(str(message)).split())
+
+
+class _PlainLog(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(record.message)
+
+
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
     """Shows each warning once, as a sentence without the line of code that gave it."""
     shown: set[str] = set()
 
     def format_once(message: Warning | str, *_: object, **__: object) -> str:
-        text = printable(" ".join(str(message).split()))
+        text = _one_line(message)
         repeated = text in shown
         shown.add(text)
         return "" if repeated else f"Warning: {text}\n"

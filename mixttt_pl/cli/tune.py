@@ -19,7 +19,8 @@ from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.evaluation.request import Request, is_stage, with_stage_settings
 from mixttt_pl.evaluation.tune import summary, tune
 from mixttt_pl.methods.method import Method
-from mixttt_pl.storage.claims import TUNED, new_folder
+from mixttt_pl.storage.claims import new_folder
+from mixttt_pl.storage.run_files import TUNED
 
 # The data options that a test needs as the search had them.
 KEPT_DATA = ("dataset", "root", "source", "summary", "holdout", "pixel_range", "class_subset")

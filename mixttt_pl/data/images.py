@@ -56,13 +56,12 @@ class Images(Dataset):
         height, width, _ = self.read(index).shape
         return height, width
 
-    def content_key(self, index: int) -> bytes:
-        """A hash of one image that does not depend on its name or place. For a file, it takes no decoding."""
+    def content(self, index: int) -> bytes:
+        """One image's file, which takes no decoding, or else its pixels. Empty if the file cannot be read."""
         try:
-            content = Path(path).read_bytes() if (path := self.path(index)) else self.read(index).tobytes()
+            return Path(path).read_bytes() if (path := self.path(index)) else self.read(index).tobytes()
         except OSError:  # Decoding will report it.
-            content = b""
-        return hashlib.sha256(content).digest()
+            return b""
 
     def __len__(self) -> int:
         return len(self.labels)

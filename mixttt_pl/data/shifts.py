@@ -21,8 +21,9 @@ from mixttt_pl.data.order import Finder, Found, Shift, is_sorted_by_class, sched
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.generated import check_whole, is_generated, whole_count
 from mixttt_pl.data.pictures.layout import corruptions_in, domains_in, training_splits
-from mixttt_pl.data.pictures.listing import JPEG_2000, canonical, natural_order, suffix
+from mixttt_pl.data.pictures.listing import canonical, natural_order
 from mixttt_pl.data.preprocessing import Preprocessing, resized
+from mixttt_pl.storage import old_folders
 
 # Each built-in data set's class count and image size.
 BUILT_IN = {"cifar10": (10, 32), "cifar10.1": (10, 32), "cifar100": (100, 32), "digits": (10, DIGIT_SIZE)}
@@ -126,7 +127,7 @@ def _listed(folder: Path, options: ShiftOptions, size: int | Preprocessing) -> F
     images = FolderImages(folder, size, options.pixel_range, thorough=True)
     if masks := masks_among(folder, images.files, options):
         log.warning("%d files in %s are masks, and are not taken for pictures: %s.", len(masks), folder, some(masks))
-    unread = {*masks, *(file for file in images.files if options.legacy_order and suffix(file) in JPEG_2000)}
+    unread = {*masks, *(old_folders.unread_files(images.files) if options.legacy_order else ())}
     if len(unread) == len(images):
         raise ValueError(f"{folder} holds no pictures but {some(images.files)}, which are left out.")
     if unread:
@@ -147,13 +148,11 @@ def _prepared(
         if not by_table:
             _label_by_folders(part, classes, labelled)
         labels = part.labels[part.labels != UNLABELLED]
-        if not options.legacy_order:
+        if options.legacy_order:
+            part.sorted_by_class = old_folders.counted_as_sorted(part.files, labels, by_table)
+        else:
             part.order = natural_order(part.files)
             part.sorted_by_class = (len(labels) > 0 and not by_table) or is_sorted_by_class(part.labels[part.order])
-        elif by_table:
-            part.sorted_by_class = np.count_nonzero(np.diff(labels)) == len(set(labels.tolist())) - 1
-        else:
-            part.sorted_by_class = any("/" in file for file in part.files)
     return parts
 
 

@@ -1,5 +1,6 @@
 """Lays shifts out as streams, cuts those into batches, and deals them to devices."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -68,7 +69,8 @@ class ShiftData(LightningDataModule):
     def sample(self, stream: int, count: int, batch_size: int) -> Iterator[torch.Tensor]:
         """Batches of up to `count` of a stream's images in all. Their contents alone choose and order them."""
         positions = np.flatnonzero(self.stream_of(np.arange(len(self.done))) == stream)
-        keys = [self.shifts[self.shift_of[place]].images.content_key(int(self.index_of[place])) for place in positions]
+        contents = (self.shifts[self.shift_of[place]].images.content(int(self.index_of[place])) for place in positions)
+        keys = [hashlib.sha256(content).digest() for content in contents]
         chosen = positions[sorted(range(len(keys)), key=keys.__getitem__)[:count]]
         starts = range(0, len(chosen), batch_size)
         spans = [Span(stream, start, min(start + batch_size, len(chosen))) for start in starts]

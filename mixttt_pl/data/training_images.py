@@ -19,6 +19,7 @@ from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.layout import training_folder
 from mixttt_pl.data.pictures.listing import canonical, list_files
 from mixttt_pl.data.preprocessing import Preprocessing, resized
+from mixttt_pl.storage.old_folders import held_out_count
 
 Rows = list[int]
 
@@ -139,15 +140,8 @@ def recorded_rows(images: Images, record: Mapping[str, Any], holdout: int | None
             f"The checkpoint held out {record['holdout']} images, and was trained on the rest, so --data.holdout "
             f"cannot be {holdout}."
         )
-    if record["held_out"] is None:  # The last images.
-        if record["source_count"] is None:
-            return last_rows(len(images), holdout)
-        if record["source_count"] != len(images):
-            raise ValueError(
-                f"The checkpoint was trained with {record['source_count']} images, and there are {len(images)} now. It "
-                "does not record which it held out. Put the training images back as they were, or fit again."
-            )
-        return last_rows(len(images), record["holdout"] if holdout is None else holdout)
+    if record["held_out"] is None:
+        return last_rows(len(images), held_out_count(record, len(images), holdout))
     copies = _find(images, record["held_out"])
     held = [copies[mark].pop() for mark in reversed(record["held_out"]) if copies.get(mark)][:holdout][::-1]
     if record["holdout"] and holdout != 0 and not held:
@@ -170,11 +164,8 @@ def _find(images: Images, marks: Collection[str]) -> dict[str, Rows]:
 
 def _mark(images: Images, row: int, sizes: Collection[str] | None = None) -> str:
     """The length and hash of an image's file, or of its pixels. Empty for a file that has none of the `sizes`."""
-    path = images.path(row)
-    try:
-        if path and sizes is not None and str(Path(path).stat().st_size) not in sizes:
+    with suppress(OSError):
+        if sizes is not None and (path := images.path(row)) and str(Path(path).stat().st_size) not in sizes:
             return ""
-        content = Path(path).read_bytes() if path else images.read(row).tobytes()
-    except OSError:
-        return ""
-    return f"{len(content)}:{hashlib.sha256(content).hexdigest()[:16]}"
+    content = images.content(row)
+    return f"{len(content)}:{hashlib.sha256(content).hexdigest()[:16]}" if content else ""

@@ -17,9 +17,9 @@ from mixttt_pl.data.corruptions.names import ALL, CLEAN, TEST
 from mixttt_pl.evaluation.evaluate import Evaluation
 from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.evaluation.request import ClassPath, Request, is_stage, parse_request
-from mixttt_pl.storage.claims import RESULTS
 from mixttt_pl.storage.files import write_text
 from mixttt_pl.storage.presets import find_config, merged, read_yaml
+from mixttt_pl.storage.run_files import RESULTS
 from mixttt_pl.training.termination import raising_on_sigterm
 from mixttt_pl.training.trainer import refuse_torchrun
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.evaluation.results import Measures, Results, read_run
-from mixttt_pl.storage.claims import DIAGNOSTICS
+from mixttt_pl.storage.run_files import DIAGNOSTICS
 from mixttt_pl.training.trainer import log_settings
 
 MOST_CLASSES = 20

@@ -12,9 +12,8 @@ from torch.utils.tensorboard import SummaryWriter
 
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.loop.trace import kept_steps
-from mixttt_pl.storage.claims import DIAGNOSTICS
-from mixttt_pl.storage.files import check_version
-from mixttt_pl.storage.migrations import FORMAT_VERSION
+from mixttt_pl.storage.migrations import read
+from mixttt_pl.storage.run_files import DIAGNOSTICS
 
 EMBEDDED_IMAGES = 1000
 CURVES = {"error": "Error (%)", "weight_drift": "Weight drift (norm)", "feature_drift": "Feature drift (relative)"}
@@ -32,12 +31,8 @@ class Diagnostics:
 
     @classmethod
     def read(cls, folders: list[Path]) -> "Diagnostics":
-        parts = []
-        for path in (folder / DIAGNOSTICS for folder in folders):
-            with np.load(path) as stored:
-                check_version({"format_version": int(stored["format_version"])}, FORMAT_VERSION, path)
-                parts.append([stored[name] for name in cls.__dataclass_fields__])
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+        stored = [read(folder / DIAGNOSTICS, "arrays") for folder in folders]
+        return cls(*(np.concatenate([one[name] for one in stored]) for name in cls.__dataclass_fields__))
 
     @property
     def steps(self) -> list[int]:

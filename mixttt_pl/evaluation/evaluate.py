@@ -19,16 +19,17 @@ from mixttt_pl.evaluation.inputs import Inputs
 from mixttt_pl.evaluation.module import AdaptedModule
 from mixttt_pl.evaluation.progress import ImageProgress, LiveBoard
 from mixttt_pl.evaluation.request import Command, Request
-from mixttt_pl.evaluation.results import Results, Setup, Weights, adapts, environment, read_predictions, read_results
+from mixttt_pl.evaluation.results import Results, Setup, Weights, adapts, environment, read_results
 from mixttt_pl.evaluation.review import write_review
 from mixttt_pl.evaluation.scoring import Cases, Scoring, mean_of
 from mixttt_pl.loop.optimiser import adapted_names
 from mixttt_pl.models import checkpoint
 from mixttt_pl.models.static import stored_records
-from mixttt_pl.storage.claims import ADAPTED, DIAGNOSTICS, PREDICTIONS, RESULTS, TALLIES, claim, read_claim, write_claim
+from mixttt_pl.storage.claims import claim, read_claim, write_claim
 from mixttt_pl.storage.files import write_json, write_text
 from mixttt_pl.storage.identity import array_digest, digest, file_digest, file_order
 from mixttt_pl.storage.journal import FOLDER, discard, finished_positions
+from mixttt_pl.storage.run_files import ADAPTED, DIAGNOSTICS, PREDICTIONS, RESULTS, TALLIES, read_predictions
 from mixttt_pl.training.termination import disconnect
 from mixttt_pl.training.trainer import make_trainer
 

@@ -12,8 +12,8 @@ from lightning import LightningModule
 
 from mixttt_pl.evaluation.scoring import Cases
 from mixttt_pl.loop.pictures import StateDict
-from mixttt_pl.storage.claims import CLAIM
 from mixttt_pl.storage.journal import FOLDER, Journal, Piece, discard, finished_positions, joined, selected
+from mixttt_pl.storage.run_files import CLAIM
 
 # Devices that have finished wait for the one with the longest stream.
 PATIENCE = timedelta(days=30)

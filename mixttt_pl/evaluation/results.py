@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from mixttt_pl.common.text import csv_text
-from mixttt_pl.storage.claims import PREDICTIONS, RESULTS, TALLIES
 from mixttt_pl.storage.migrations import FORMAT_VERSION, read
+from mixttt_pl.storage.run_files import PREDICTIONS, RESULTS, TALLIES, read_predictions
 from mixttt_pl.tasks.outputs import task_named
 from mixttt_pl.tasks.task import Task
 
@@ -187,11 +187,6 @@ def read_run(folder: Path) -> Run:
     return Run(folder, results, rows)
 
 
-def read_predictions(folder: Path) -> Iterator[dict[str, str]]:
-    with (folder / PREDICTIONS).open(encoding="utf-8-sig", newline="") as file:
-        yield from csv.DictReader(file)
-
-
 def adapts(method: dict[str, Any]) -> bool:
     """Whether a described method does anything that depends on the test images."""
     return bool(method["objective"] or method["stages"] or method["statistics"] != "source")
@@ -207,8 +202,8 @@ def _rows(folder: Path, shift_names: dict[str, str], columns: list[str]) -> Iter
 
 
 def _with_arrays(rows: np.ndarray, path: Path, names: tuple[str, ...]) -> np.ndarray:
-    with np.load(path) as stored:
-        columns = {name: rows[name] for name in rows.dtype.names or ()} | {name: stored[name] for name in names}
+    stored = read(path, "arrays")
+    columns = {name: rows[name] for name in rows.dtype.names or ()} | {name: stored[name] for name in names}
     wider = np.empty(len(rows), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
     for name, column in columns.items():
         wider[name] = column

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mixttt_pl.evaluation.results import Results, read_predictions
+from mixttt_pl.evaluation.results import Results
 from mixttt_pl.storage.files import write_text
+from mixttt_pl.storage.run_files import read_predictions
 from mixttt_pl.tasks.outputs import task_named
 from mixttt_pl.tasks.task import UNCOMPARED
 

@@ -14,10 +14,10 @@ from mixttt_pl.data.order import Shift
 from mixttt_pl.data.pictures.generated import png_names
 from mixttt_pl.data.streams import ShiftData
 from mixttt_pl.evaluation.results import Measures, ShiftResults
-from mixttt_pl.storage.claims import DIAGNOSTICS, PREDICTIONS, TALLIES
 from mixttt_pl.storage.files import replacing
 from mixttt_pl.storage.journal import Piece
 from mixttt_pl.storage.migrations import FORMAT_VERSION
+from mixttt_pl.storage.run_files import DIAGNOSTICS, PREDICTIONS, TALLIES
 from mixttt_pl.tasks.task import Case, Task
 
 Table = dict[str, np.ndarray]

@@ -29,9 +29,10 @@ from mixttt_pl.loop.loop import Loop
 from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed, setting
 from mixttt_pl.models.checkpoint import fingerprint
-from mixttt_pl.storage.claims import TRIALS, TUNED, claim, read_claim, write_claim
+from mixttt_pl.storage.claims import claim, read_claim, write_claim
 from mixttt_pl.storage.files import write_json, write_text
 from mixttt_pl.storage.migrations import FORMAT_VERSION, read
+from mixttt_pl.storage.run_files import TRIALS, TUNED
 from mixttt_pl.training.trainer import full_precision_name, one_device, refuse_torchrun
 
 DEFAULT_MINUTES = 10.0

@@ -5,7 +5,7 @@ from collections import deque
 import torch
 from torch import Tensor
 
-from mixttt_pl.common.tensors import as_bytes, in_parts
+from mixttt_pl.common.tensors import as_bytes, as_floats, in_parts
 
 MOST_BYTES, MOST_IMAGES, FEWEST_IMAGES = 40_000_000, 512, 12
 
@@ -37,7 +37,7 @@ class Recent:
             return None
         images, classes = (torch.cat(column) for column in zip(*self._parts, strict=True))
         room = room_for(images.shape[1:])
-        return images[-room:].to(dtype) / 255, classes[-room:].long()
+        return as_floats(images[-room:], dtype), classes[-room:].long()
 
 
 def room_for(shape: torch.Size) -> int:

@@ -9,7 +9,7 @@ from torch import Tensor
 from mixttt_pl.common.augment import take
 from mixttt_pl.common.checks import bounded
 from mixttt_pl.common.draws import Draws
-from mixttt_pl.common.tensors import as_bytes, precise
+from mixttt_pl.common.tensors import as_bytes, as_floats, precise
 from mixttt_pl.loop.objective import Mix, Objective, Views
 from mixttt_pl.source.pool import Pool
 
@@ -68,7 +68,7 @@ class Spectral(Objective):
         partners = self._pool[rows]
         source = torch.fft.fft2(partners)
         if self.window:
-            recent = self.memory["recent"].to(images.dtype) / 255
+            recent = as_floats(self.memory["recent"], images.dtype)
             donors = recent[rng.integers(len(recent), len(rows))]
             source_power, test_power = self._source_power, power(torch.fft.fft2(recent)).mean(0)
             chance = self._source_spread * (1 / len(recent) + 1 / len(self._pool)) ** 0.5 + 1e-12

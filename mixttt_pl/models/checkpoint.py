@@ -51,7 +51,7 @@ def rebuild(content: dict[str, Any], path: Path, user_class: UserClass | None = 
     beside = path.with_suffix(".summary")
     shipped = path in shipped_checkpoints().values() and beside.exists()
     network.summary = read_tensors(beside) if shipped else content.get("summary")
-    for rest in content.get(HOOKED, []):
+    for rest in content.get("hooked", []):
         add_hooks(network, rest)
     return network.eval()
 
@@ -67,7 +67,7 @@ def header(model: nn.Module) -> dict[str, Any]:
     if not isinstance(model, Network) or model.architecture is None:
         return {"format_version": FORMAT_VERSION, "hyper_parameters": None}
     described = {"format_version": FORMAT_VERSION, "hyper_parameters": model.architecture.describe()}
-    described |= {HOOKED: getattr(model, HOOKED)} if hasattr(model, HOOKED) else {}
+    described |= {"hooked": getattr(model, HOOKED)} if hasattr(model, HOOKED) else {}
     described |= {"rates": dict(model.rates)} if model.rates else {}
     return described | (model.split or {}) | ({"layout": asdict(model.layout)} if model.layout else {})
 

@@ -24,8 +24,8 @@ from mixttt_pl.models.architecture import TRANSFORMERS, Architecture
 from mixttt_pl.models.network import Layout, Network
 from mixttt_pl.models.static import HOOKED, Record, beyond_weights, chosen, fold, made_static, records_in, static_model
 from mixttt_pl.models.user_code import Spec, UserClass
-from mixttt_pl.storage.claims import ADAPTED, RESULTS
 from mixttt_pl.storage.files import replacing
+from mixttt_pl.storage.run_files import ADAPTED, RESULTS
 from mixttt_pl.storage.tensors import read_tensors, write_tensors
 
 PROGRAMS, WEIGHTS = (".pt2", ".onnx"), (".safetensors", ".pth")

@@ -68,7 +68,7 @@ NOT_GATHERED = (
     "This state was saved without the stream's statistics, which a static model needs. Continue the stream with a few "
     "hundred images (--continue_from, or restore), and export that."
 )
-HOOKED = "hooked"
+HOOKED = "mixttt_hooked"
 """The attribute in which a model lists each Rest that its hooks do, since its state dict does not show that."""
 
 

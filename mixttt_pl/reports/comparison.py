@@ -90,7 +90,7 @@ def seeds_table(groups: list[Group]) -> Table:
         "Mean error in percent, and its standard deviation between seeds. The interval covers both pictures and seeds. "
         "A seed that only repeated another's run is left empty."
     )
-    header = ["method", "mean", "deviation", "95% from", "to", *(f"seed {seed}" for seed in seeds)]
+    header = ["method", "mean", "standard deviation", "95% from", "to", *(f"seed {seed}" for seed in seeds)]
     return Table("Error by seed", header, rows, note, digits=2)
 
 

@@ -10,7 +10,7 @@ from mixttt_pl.evaluation.diagnostics import CURVES, Diagnostics, spread
 from mixttt_pl.reports import intervals, paired
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.tables import Cell, Table
-from mixttt_pl.storage.claims import DIAGNOSTICS
+from mixttt_pl.storage.run_files import DIAGNOSTICS
 
 
 def diagnostics_of(groups: list[Group]) -> dict[str, Diagnostics]:

@@ -8,13 +8,14 @@ import numpy as np
 from mixttt_pl.data.classes import some
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.data.labels.single import read_labels
-from mixttt_pl.evaluation.results import Run, read_predictions
+from mixttt_pl.evaluation.results import Run
 from mixttt_pl.evaluation.review import REVIEW, REVIEWED, picture_name, review_order
 from mixttt_pl.reports import intervals
 from mixttt_pl.reports.classes import clear_falls
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.report import Report, compare
 from mixttt_pl.reports.tables import Cell, Table
+from mixttt_pl.storage.run_files import read_predictions
 from mixttt_pl.tasks.task import UNCOMPARED
 
 DRAWS = 10_000

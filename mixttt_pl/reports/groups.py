@@ -15,7 +15,7 @@ from mixttt_pl.data.corruptions.names import CLEAN
 from mixttt_pl.data.images import UNLABELLED
 from mixttt_pl.evaluation.results import Run, ShiftResults, adapts, read_run
 from mixttt_pl.methods.method import schedule_of
-from mixttt_pl.storage.claims import RESULTS
+from mixttt_pl.storage.run_files import RESULTS
 from mixttt_pl.tasks.metrics import known_mean
 from mixttt_pl.tasks.task import Task
 

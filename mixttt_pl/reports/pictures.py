@@ -15,11 +15,12 @@ from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.order import Shift
 from mixttt_pl.data.preprocessing import Preprocessing
 from mixttt_pl.evaluation.inputs import labelled_shifts
-from mixttt_pl.evaluation.results import Run, read_predictions
+from mixttt_pl.evaluation.results import Run
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.report import Report
 from mixttt_pl.reports.tables import Cell, Table, shift_name
 from mixttt_pl.storage.presets import read_yaml
+from mixttt_pl.storage.run_files import read_predictions
 from mixttt_pl.tasks.segmentation import palette
 
 EACH_WAY, MOST_IN_LEGEND, IGNORED_COLOUR = 3, 24, (224, 224, 192)

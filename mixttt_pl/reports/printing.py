@@ -10,7 +10,7 @@ from mixttt_pl.evaluation.results import Measures, Results, read_run
 from mixttt_pl.evaluation.review import REVIEW
 from mixttt_pl.reports.groups import Group
 from mixttt_pl.reports.tables import Table, shift_name
-from mixttt_pl.storage.claims import RESULTS
+from mixttt_pl.storage.run_files import RESULTS
 from mixttt_pl.tasks.outputs import task_named
 
 BALANCED = {"balanced_error": "balanced error", "majority_error": "error of the commonest class", "auroc": "AUROC"}

@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from mixttt_pl.common.checks import check_images, check_memory, check_same_shape
 from mixttt_pl.common.draws import choose
-from mixttt_pl.common.tensors import as_bytes
+from mixttt_pl.common.tensors import as_bytes, as_floats
 
 MAX_POOL_BYTES = 4 * 2**30
 
@@ -31,7 +31,7 @@ class Reader:
 
     def __getitem__(self, rows: Any) -> Tensor:
         """N x C x H x W floats in [0, 1], for a slice."""
-        return self._bytes(rows).to(self.device).to(self.dtype) / 255
+        return as_floats(self._bytes(rows).to(self.device), self.dtype)
 
     def batches(self, size: int = 64) -> Iterator[Tensor]:
         return (self[start : start + size] for start in range(0, len(self), size))

@@ -67,7 +67,7 @@ class Summary:
 
     @cached_property
     def _all_layers(self) -> Moments:
-        """Their means, and any offsets, side by side."""
+        """Their means, and any offsets, concatenated."""
         layers = self.layers.values()
         names = [name for name in ("mean", "offsets") if all(name in moments for moments in layers)]
         return {name: torch.cat([moments[name] for moments in layers], -1) for name in names}

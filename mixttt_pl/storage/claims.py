@@ -15,10 +15,8 @@ from mixttt_pl.common.text import differences
 from mixttt_pl.storage.files import read_json, write_json
 from mixttt_pl.storage.journal import discard
 from mixttt_pl.storage.migrations import FORMAT_VERSION, read
+from mixttt_pl.storage.run_files import CLAIM, DIAGNOSTICS, PREDICTIONS, RESULTS, TALLIES, TRIALS, TUNED
 
-CLAIM = "run.json"
-RESULTS, PREDICTIONS, DIAGNOSTICS = "results.json", "predictions.csv", "diagnostics.npz"
-ADAPTED, TALLIES, TUNED, TRIALS = "adapted.ckpt", "tallies.npz", "tuned.yaml", "trials.json"
 WORK = [RESULTS, PREDICTIONS, DIAGNOSTICS, TALLIES, TUNED, TRIALS, "*.ckpt"]
 WORK += ["journal/*", "masks/*", "unadapted_masks/*"]
 OUTPUTS = ("config.yaml", *WORK)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
@@ -19,7 +20,7 @@ from mixttt_pl.storage.tensors import read_tensors
 
 FORMAT_VERSION = 2
 Content = dict[str, Any]
-Kind = Literal["checkpoint", "stream", "summary", "claim", "results", "trials", "journal"]
+Kind = Literal["checkpoint", "stream", "summary", "claim", "results", "trials", "journal", "arrays"]
 
 
 def _export_as_a_list_of_shifts(checkpoint: Content) -> Content:
@@ -89,8 +90,10 @@ COMPLETIONS: dict[int, dict[Kind, Callable[[Content, Path], Content]]] = {
 
 def read(path: Path, kind: Kind) -> Content:
     """A file that mixttt wrote, as today's release would have written it."""
-    content = read_json(path, FORMAT_VERSION) if path.suffix == ".json" else read_tensors(path)
-    return migrated(content, kind, path)
+    if kind == "arrays":
+        with np.load(path) as stored:
+            return migrated({**stored, "format_version": int(stored["format_version"])}, kind, path)
+    return migrated(read_json(path, FORMAT_VERSION) if path.suffix == ".json" else read_tensors(path), kind, path)
 
 
 def migrated(content: Content, kind: Kind, path: Path) -> Content:

@@ -3,19 +3,15 @@
 Release 0.1 recorded the least, and its claims lack `complete`. The rest may lie in the files beside them.
 """
 
-import csv
-import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from mixttt_pl.storage.configs import names_old_stages, with_todays_settings, with_todays_stages
-from mixttt_pl.storage.files import png_count, read_json
-
-log = logging.getLogger(__name__)
+from mixttt_pl.storage.files import read_json
+from mixttt_pl.storage.run_files import CLAIM, PREDICTIONS, read_predictions
 
 Content = dict[str, Any]
 FIRST_RESIZING = {"resize": "fit", "crop_share": 1.0, "interpolation": "bicubic"}
@@ -67,7 +63,7 @@ def checkpoint_with_its_claim(checkpoint: Content, folder: Path) -> Content:
         return checkpoint | {"fit": _claim_of_a_fit(checkpoint["fit"], partial=False)}
     group = checkpoint["optimizer_states"][0]["param_groups"][0]
     known = {"recipe": {"lr": group["initial_lr"], "weight_decay": group["weight_decay"]}}
-    beside = read_json(folder / "run.json", 2) if (folder / "run.json").is_file() else {}
+    beside = read_json(folder / CLAIM, 2) if (folder / CLAIM).is_file() else {}
     known |= beside["identity"] if beside.get("format_version") == 1 else {}
     claim = _claim_of_a_fit(known, partial=True)
     claim["expected"] = {key: known[key] for key in known if key in ("recipe", "seed_everything", "trainer", "data")}
@@ -77,7 +73,7 @@ def checkpoint_with_its_claim(checkpoint: Content, folder: Path) -> Content:
 
 def results_with_every_key(results: Content, folder: Path) -> Content:
     """What was not recorded is None. predictions.csv gives the changes, and the names of the classes that occur."""
-    rows, names = _predictions(folder), dict[str, str]()
+    rows, names = list(read_predictions(folder)) if (folder / PREDICTIONS).exists() else [], dict[str, str]()
     for row in rows:
         names |= {row["label"]: row["label_name"], row["prediction"]: row["prediction_name"]}
     numbers = (row[column] for row in rows for column in ("label", "source_prediction", "prediction"))
@@ -106,21 +102,6 @@ def unlisted_report_files(folder: Path) -> list[str]:
     return files if "report.html" in files else []
 
 
-def mark_with_its_count(mark: Content, root: Path, count_pictures: Callable[[Path, str | None], int | None]) -> Content:
-    """The first marks of `mixttt corrupt` had no count. Its source beside `root` gives it, or else its fullest folder.
-
-    Args:
-        count_pictures: Gives the readable pictures of a folder, if that has the given digest.
-    """
-    if "count" in mark:
-        return mark
-    source = root.resolve().with_name(root.resolve().name.removesuffix("-C"))
-    if (count := count_pictures(source, mark.get("images")) if source != root.resolve() else None) is None:
-        log.warning("%s does not record whether it was finished. Running its `mixttt corrupt` again makes sure.", root)
-        count = max(map(png_count, root.glob("[!.]*/[1-5]")), default=0)
-    return mark | {"count": count}
-
-
 def _claim_of_a_fit(identity: Content, partial: bool) -> Content:
     """Release 0.1 recorded the command's flags in place of contents."""
     implied: Content = {}
@@ -136,14 +117,7 @@ def _claim_of_a_fit(identity: Content, partial: bool) -> Content:
 def _labels_in(folder: Path) -> Content:
     """Release 0.1 recorded labels and class names only in predictions.csv."""
     labels, classes = defaultdict[str, dict](dict), {}
-    for row in _predictions(folder):
+    for row in read_predictions(folder) if (folder / PREDICTIONS).exists() else ():
         labels[f"{row['shift']} {row['severity']}"][int(row["index"])] = int(row["label"] or -1)
         classes[int(row["prediction"])] = row["prediction_name"]
     return {"labels": dict(labels), "classes": classes} if classes else {}
-
-
-def _predictions(folder: Path) -> list[dict[str, str]]:
-    if not (folder / "predictions.csv").exists():
-        return []
-    with (folder / "predictions.csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))

@@ -14,7 +14,7 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from mixttt_pl.common import augment
 from mixttt_pl.common.draws import Draws
-from mixttt_pl.common.tensors import full_precision, precise
+from mixttt_pl.common.tensors import as_floats, full_precision, precise
 from mixttt_pl.loop.objective import unmixed
 from mixttt_pl.methods.simclr import Contrastive
 from mixttt_pl.methods.ttt import Rotation
@@ -29,6 +29,8 @@ from mixttt_pl.training.start import Training
 
 class SourceModule(LightningModule):
     """Joint training on batches of uint8 images and labels."""
+
+    dtype: torch.dtype
 
     def __init__(self, training: Training, recipe: Recipe, claim: dict[str, Any]) -> None:
         super().__init__()
@@ -57,7 +59,7 @@ class SourceModule(LightningModule):
             return self._loss(batch, batch_idx)
 
     def _loss(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> Tensor:
-        images, labels = batch[0].to(self.dtype) / 255, batch[1]
+        images, labels = as_floats(batch[0], self.dtype), batch[1]
         rng = Draws([(self.seed, self.current_epoch, batch_idx, self.global_rank)], self.device)
         view = self._view(images, self.recipe.augment, rng)
         shared = max(2, math.ceil(len(images) * self.recipe.auxiliary_share))  # BatchNorm cannot train on one.
@@ -96,7 +98,7 @@ class SourceModule(LightningModule):
     def validation_step(self, batch: tuple[Tensor, Tensor], batch_idx: int) -> None:
         if len(batch[1]):
             with region(self.device, ambient_dtype(self.device)):
-                self.accuracy.update(self.network(batch[0].to(self.dtype) / 255).argmax(1), batch[1])
+                self.accuracy.update(self.network(as_floats(batch[0], self.dtype)).argmax(1), batch[1])
 
     def on_validation_epoch_end(self) -> None:
         self.log("held_out/error", 100 * (1 - self.accuracy.compute()), prog_bar=True)

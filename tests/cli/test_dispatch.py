@@ -1,6 +1,8 @@
 """Slips, presets and consoles."""
 
 import io
+import logging
+import shutil
 import sys
 from pathlib import Path
 
@@ -52,3 +54,11 @@ def test_a_name_that_the_console_lacks_is_escaped(rotation, photos, monkeypatch)
     monkeypatch.setattr(sys, "stdout", console)
     mixttt("predict", "--ckpt_path", rotation, "--data.images", photos, "--data.limit=2", "--out=猫")
     assert rb"\u732b" in console.buffer.getvalue()
+
+
+def test_a_files_name_sends_the_terminal_no_control_code(rotation, photos, monkeypatch, capsys):
+    monkeypatch.setattr(logging.getLogger("mixttt_pl"), "propagate", False)  # Past pytest's own handlers.
+    Path(shutil.copytree(photos, "mine"), "red/a\x1b[2J.png").write_text("no picture")
+    mixttt("predict", "--ckpt_path", rotation, "--data.images=mine")
+    assert "Skipping mine/red/a [2J.png" in capsys.readouterr().err
+    assert "a [2J is not a folder" in refusal(capsys, "predict", "--ckpt_path", rotation, "--data.images=a\x1b[2J")

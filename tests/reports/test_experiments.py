@@ -73,7 +73,7 @@ def test_the_tables_over_seeds():
     compare(read_groups(runs), ["a"]).write(Path("report"))
     errors = [100 * count / 15 for count in wrong["a"]]
     row = {key: float(value) for key, value in table("report/seeds.csv")[0].items() if key != "method"}
-    assert [row[key] for key in ("seed 0", "seed 1", "seed 2", "mean", "deviation")] == pytest.approx(
+    assert [row[key] for key in ("seed 0", "seed 1", "seed 2", "mean", "standard deviation")] == pytest.approx(
         [*errors, fmean(errors), stdev(errors)], abs=1e-3
     )
     assert row["to"] - row["mean"] > stats.t.ppf(0.975, 2) * stats.sem(errors)

@@ -12,9 +12,8 @@ import numpy as np
 
 from mixttt_pl.data.classes import some
 
-JPEG_2000 = (".jp2", ".j2k", ".jpx")
 # HEIC is listed so that such files are reported as unreadable instead of passed over.
-SUFFIXES = {*".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .ppm .pgm .avif .heic .heif".split(), *JPEG_2000}  # noqa: SIM905
+SUFFIXES = {*".jpg .jpeg .jpe .jfif .jp2 .j2k .jpx .png .webp .bmp .tif .tiff .gif .ppm .pgm .avif .heic .heif".split()}  # noqa: SIM905
 # Files that lie beside pictures and hold none. Any other file that is passed over is named.
 NOTES = {*".txt .md .csv .tsv .json .jsonl .xml .xmp .yaml .yml .xlsx .html .log .py .ipynb .db .ini".split()}  # noqa: SIM905
 FORMAT_NAMES = "JPEG, JPEG 2000, PNG, WebP, BMP, TIFF, GIF, PPM or AVIF"
