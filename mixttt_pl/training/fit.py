@@ -60,6 +60,7 @@ def fit(request: FitRequest, out: Path, config: dict[str, Any]) -> Training | No
             if first:
                 write_claim(out, identity, begun.implied)
             module = SourceModule(training, recipe, {"identity": identity, "implied": begun.implied})
+            trainer.precision_plugin.convert_module(module)  # Lightning would load float64 weights as float32 first.
             if resumed := out / LAST if (out / LAST).exists() else given:
                 read_resumable(resumed)
             trainer.fit(module, datamodule=training.data, ckpt_path=resumed, weights_only=True)

@@ -120,8 +120,14 @@ class SourceModule(LightningModule):
         states = checkpoint.get("callbacks", {})
         fresh = ("Timer", "ModelCheckpoint", "LastWholeEpoch")
         checkpoint["callbacks"] = {name: state for name, state in states.items() if not name.startswith(fresh)}
-        progress = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
-        self._earlier_batches = progress["current"]["ready"] if progress["is_last_batch"] else None
+        loop = checkpoint["loops"]["fit_loop"]
+        epochs, batches = loop["epoch_progress"], loop["epoch_loop.batch_progress"]
+        if batches["is_last_batch"]:
+            self._earlier_batches = batches["current"]["ready"]
+            # The epoch is marked as over. With max_steps, Lightning would go into it again, and count it twice.
+            batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
+            for counts in epochs.values():
+                counts["completed"] = counts["processed"]
 
 
 @torch.no_grad()

@@ -59,7 +59,9 @@ def test_learns_and_prints_a_command_that_works(small, photos, capsys):
     assert b"recipe/lr" in events.PluginTagToContent("hparams")["_hparams_/session_start_info"]
 
 
-def test_resumes_to_the_weights_of_an_unbroken_run(small, monkeypatch, capsys):
+@pytest.mark.parametrize("flags", [[], ["--trainer.max_steps=15"], ["--trainer.precision=64-true"]])
+def test_resumes_to_the_weights_of_an_unbroken_run(small, monkeypatch, capsys, flags):
+    small = [*small, *flags]
     mixttt(*small, "--out", "whole")
     epochs, step = [], SourceModule.training_step
 
