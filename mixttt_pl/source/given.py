@@ -126,6 +126,16 @@ def given_images(
     return partial(folder_source, source, count=count, seed=seed, checker=checker)
 
 
+def indexed_images(
+    source: Given, model: nn.Module, count: int, seed: int, check: bool, task: str | None = None
+) -> Indexed:
+    """As `given_images`, where no test images will come to give a folder its size."""
+    images = given_images(source, model, count, seed, check, task=task)
+    if callable(images) and not isinstance(images, Dataset):
+        raise ValueError("This model does not say what size it takes: give a Dataset or tensor in place of the folder.")
+    return images  # type: ignore[return-value]
+
+
 def check_against(model: nn.Module, sample: Sample, order_matters: bool, task: str | None = None) -> None:
     """Prints the check's line. It goes to standard error, since the caller's standard output may be data."""
     subject = Subject(model, recorded(model, "classes"), bool(recorded(model, "backbone")), order_matters, task=task)

@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from mixttt_pl.common.checks import check_images, check_memory, check_same_shape
 from mixttt_pl.common.draws import choose
 from mixttt_pl.common.tensors import as_bytes, as_floats
+from mixttt_pl.data.loaders.batches import IMAGE_KEYS, parts_of
 
 MAX_POOL_BYTES = 4 * 2**30
 
@@ -90,7 +91,9 @@ def check_pool_size(count: int, values_each: int) -> None:
 
 def image_of(item: object) -> Tensor:
     """The C x H x W uint8 image in an item of a Dataset."""
-    image = item[0] if isinstance(item, tuple | list) else item
+    image, _ = parts_of(item)
+    if image is None:
+        raise TypeError(f"A source Dataset's dictionaries need the image under one of {', '.join(IMAGE_KEYS)}.")
     if not isinstance(image, Tensor):
         raise TypeError(f"A source Dataset must give C x H x W tensors, not {type(image).__name__}: add ToTensor().")
     check_images(image[None] / 255 if image.dtype == torch.uint8 else image[None], name="source images")

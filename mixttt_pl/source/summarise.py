@@ -13,7 +13,7 @@ from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.copying import eager_copy
 from mixttt_pl.models.private import PrivateModel, classify
-from mixttt_pl.source.given import Given, given_images
+from mixttt_pl.source.given import Given, indexed_images
 from mixttt_pl.source.measuring import measure
 from mixttt_pl.source.pool import Reader
 from mixttt_pl.source.summary import Summary
@@ -42,11 +42,9 @@ def summarise(
         task: As for `adapt`.
     """
     model = with_batch_hooks(model)
-    private, images = PrivateModel(model, task), given_images(source, model, count, seed, check, task=task)
-    if callable(images) and not isinstance(images, torch.utils.data.Dataset):
-        raise ValueError("This model does not say what size it takes: give a Dataset or tensor in place of the folder.")
+    private, images = PrivateModel(model, task), indexed_images(source, model, count, seed, check, task)
     with full_precision(private.source_weights):
-        summary = measure(private, Reader(images, count, seed, private.source_weights))  # type: ignore[arg-type]
+        summary = measure(private, Reader(images, count, seed, private.source_weights))
     identity = _described(model) | _behaviour(model, summary.shape, task)
     return replace(summary, identity=identity, classes=recorded(model, "classes"))
 

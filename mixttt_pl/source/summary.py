@@ -92,7 +92,11 @@ class Summary:
         power = self.pixels["power"].clone()
         power[:, 0, 0] = power[:, 0, 1]  # The mean colour must not leak into its neighbours.
         power = F.interpolate(power[None].clamp(min=1e-12).log(), shape[1:], mode="bilinear")[0].exp()
-        return replace(self, shape=shape, pixels=self.pixels | {"power": power})
+        resized = replace(self, shape=shape, pixels=self.pixels | {"power": power})
+        if resized.spectrum.bands != self.spectrum.bands:
+            sizes = f"the source's are {tuple(self.shape)}, and these {tuple(shape)}"
+            raise ValueError(f"Images below 20 pixels a side must have the size of the source images: {sizes}.")
+        return resized
 
     def to(self, device: torch.device | str, dtype: torch.dtype) -> "Summary":
         moved = tree_map_only(Tensor, lambda value: value.to(dtype).to(device, copy=True), self._values())

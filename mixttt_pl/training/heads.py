@@ -3,8 +3,7 @@
 from typing import get_args
 
 import torch
-from torch import Tensor, nn
-from torch.utils.data import Dataset
+from torch import nn
 
 from mixttt_pl.common.checks import check_count
 from mixttt_pl.common.draws import Draws
@@ -17,8 +16,7 @@ from mixttt_pl.models.backbones.cutting import cut
 from mixttt_pl.models.batch_hooks import with_batch_hooks
 from mixttt_pl.models.copying import eager_copy
 from mixttt_pl.models.network import Network
-from mixttt_pl.source.check.sample import draw
-from mixttt_pl.source.given import check_against
+from mixttt_pl.source.given import Given, indexed_images
 from mixttt_pl.source.pool import Pool
 
 POOL_SIZE, BATCH_SIZE = 4096, 32
@@ -27,7 +25,7 @@ POOL_SIZE, BATCH_SIZE = 4096, 32
 @torch.inference_mode(False)
 @torch.enable_grad()
 def add_head(
-    model: nn.Module, head: Head, source: Tensor | Dataset, *, steps: int = 200, seed: int = 0, check: bool = True
+    model: nn.Module, head: Head, source: Given, *, steps: int = 200, seed: int = 0, check: bool = True
 ) -> Network:
     """A copy of `model` with a rotation or projection head on the features that its last Linear layer reads.
 
@@ -39,9 +37,7 @@ def add_head(
     check_count("steps", steps)
     encoder = eager_copy(with_batch_hooks(model))
     like = next(encoder.parameters())
-    pool = Pool(source, POOL_SIZE, seed, like)
-    if check:
-        check_against(encoder, draw(source), order_matters=False)
+    pool = Pool(indexed_images(source, encoder, POOL_SIZE, seed, check), POOL_SIZE, seed, like)
     classifier, _ = cut(encoder, pool[:2])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

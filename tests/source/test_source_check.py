@@ -11,7 +11,7 @@ from digit_models import MEAN, NORMALISE, STD, Net, normalising, pixels, trained
 from helpers import mixttt, predictions, refusal
 from lightning import Trainer
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, StackDataset, TensorDataset
 from torchvision.transforms import Normalize
 
 from mixttt_pl import AdaptiveClassifier, adapt, add_head, summarise
@@ -94,6 +94,16 @@ def test_a_source_of_few_classes_in_python(classes, labelled):
         adapt(normalising(), source=TensorDataset(images[rows], labels[rows]) if labelled else images[rows])
 
 
+def test_a_dataset_of_dictionaries_is_a_source_as_one_of_tuples_is(capsys):
+    images, labels = pixels(True)
+    model, said = nn.Sequential(NORMALISE, trained()), []
+    for dataset in (TensorDataset(images, labels), StackDataset(image=images, label=labels)):
+        said.append((summarise(model, dataset).digest(), capsys.readouterr().err))
+    assert said[0] == said[1] and "% error" in said[0][1]
+    with pytest.raises(TypeError, match="under one of image, "):
+        summarise(model, StackDataset(scan=images))
+
+
 def test_every_python_entry_point_checks(source, capsys):
     images, labels = pixels(True)
     trainer = Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
@@ -102,6 +112,7 @@ def test_every_python_entry_point_checks(source, capsys):
         lambda **more: adapt(trained(), "align", source=source, **more)(images[:8]),
         lambda **more: summarise(trained(), DataLoader(TensorDataset(images, labels), 50), **more),
         lambda **more: add_head(trained(), "rotation", images, steps=1, **more),
+        lambda **more: add_head(trained(), "rotation", DataLoader(images, 50), steps=1, **more),
         lambda **more: trainer.predict(
             AdaptiveClassifier(trained(), "tent", source=images, **more), DataLoader(images, 200)
         ),

@@ -121,6 +121,11 @@ def test_one_channel_stands_for_two_classes_and_keeps_its_shape(squash):
     assert one.export()(IMAGES).shape == (64, 1, 12, 16)
 
 
+def test_a_call_too_small_for_the_sources_spectrum_is_refused():
+    with pytest.raises(ValueError, match="below 20 pixels"):
+        adapt(segmenter(), source=SOURCE)(IMAGES[..., :12, :12])
+
+
 def test_a_segmenter_takes_calls_of_other_sizes():
     adapter = adapt(segmenter(), source=SOURCE)
     for seed, size in enumerate([(24, 32), (40, 36), (32, 48)]):

@@ -35,14 +35,17 @@ MOST_READ = 100_000
 """Of a source that cannot be indexed, which may have no end."""
 
 
+def parts_of(item: Any) -> tuple[Any, Any]:
+    """What stands in the place of the image and of the label, in a batch or in a Dataset's item."""
+    if isinstance(item, Mapping):
+        image, label = (next((item[key] for key in keys if key in item), None) for keys in (IMAGE_KEYS, LABEL_KEYS))
+        return image, label
+    return (item[0], item[1] if len(item) > 1 else None) if isinstance(item, tuple | list) else (item, None)
+
+
 def split_batch(batch: Any) -> Batch:
     """The N x C x H x W images and the N labels, if any, of a tensor, a tuple or a dictionary."""
-    if isinstance(batch, Mapping):
-        images, labels = (next((batch[k] for k in keys if k in batch), None) for keys in (IMAGE_KEYS, LABEL_KEYS))
-    elif isinstance(batch, tuple | list):
-        images, labels = batch[0], batch[1] if len(batch) > 1 else None
-    else:
-        images, labels = batch, None
+    images, labels = parts_of(batch)
     if not isinstance(images, Tensor) or images.ndim != 4:
         found = tuple(images.shape) if isinstance(images, Tensor) else type(images).__name__
         raise ValueError(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mixttt_pl.data.classes import ClassNames
 from mixttt_pl.data.images import UNLABELLED, Images, UnreadableImageError
-from mixttt_pl.data.loaders.batches import class_names, fixed_draws, sampled, split_batch
+from mixttt_pl.data.loaders.batches import class_names, fixed_draws, parts_of, sampled, split_batch
 from mixttt_pl.models.architecture import numbered
 from mixttt_pl.source.pool import check_source_type, image_of, stacked
 
@@ -115,8 +115,9 @@ def _in_turn(source: Any) -> np.ndarray:
 
 
 def _label(item: Any) -> int:
-    if isinstance(item, tuple | list) and len(item) > 1 and isinstance(item[1], int | np.number | np.ndarray | Tensor):
+    image, label = parts_of(item)
+    if isinstance(label, int | np.number | np.ndarray | Tensor):
         with suppress(TypeError):
-            _, labels = split_batch((item[0][None], torch.as_tensor(item[1])))
+            _, labels = split_batch((image[None], torch.as_tensor(label)))
             return UNLABELLED if labels is None else max(int(labels), UNLABELLED)
     return UNLABELLED
