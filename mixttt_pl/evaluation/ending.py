@@ -36,7 +36,8 @@ def conclude(module: AdaptedModule, health: bool, export: bool) -> tuple[dict[in
 
     streams, shifts = data.stream_of(positions), data.shift_of[positions]
     for stream in np.unique(streams).tolist() if health or export else ():
-        module.load_stream(stream)
+        if not module.load_stream(stream):  # As where devices shared its batches. An export still counts its images.
+            loop.load_state_dict(loop.state_dict() | {"count": int((streams == stream).sum())})
         numbers = np.unique(shifts[streams == stream]).tolist()
         whole = cache(partial(sample, streams == stream))  # A stream of one shift is read once for both.
         for number in numbers if health else ():

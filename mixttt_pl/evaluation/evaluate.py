@@ -58,6 +58,8 @@ class Evaluation:
         callbacks += [ImageProgress()] if request.trainer.get("enable_progress_bar") is not False else []
         fixed = {"enable_progress_bar": False, "enable_checkpointing": False}
         self.trainer = make_trainer(out, request.trainer | fixed, *callbacks)
+        if getattr(self.trainer.strategy, "_start_method", "popen") != "popen":
+            raise ValueError("Spawned or forked processes cannot hand their work back. Use --trainer.strategy ddp.")
         self.setup = self._setup()
         self.identity = self._identity()
 
@@ -198,7 +200,7 @@ class Evaluation:
         if done < total and not self._is_limited:  # Lightning takes a StopIteration for the end of the data.
             raise ValueError(f"The run ended after {done} of {total} images, as if by a StopIteration in a step.")
         if "images" not in outcome:
-            raise ValueError(f"No image could be read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
+            raise ValueError(f"No image was read. {next(iter(outcome.get('unreadable', {}).values()), '')}")
         healths, records = conclude(module, self.request.health, self._saves_state)
         if self._saves_state and self._one_stream:
             module.loop.save(out / ADAPTED, self.request.save_pictures, records=records)

@@ -36,6 +36,7 @@ class JournalKeeper(LightningModule):
         self._out, self._digest, self._finished = out, digest, finished
         self.listeners: list[Callable[[Piece], None]] = []
         """Each is called with every piece, as soon as that is finished."""
+        self.outcome: Piece = {}
         self._states_elsewhere: dict[int, StateDict] = {}
 
     def last_state(self, stream: int) -> StateDict | None:

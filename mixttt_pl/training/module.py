@@ -108,7 +108,7 @@ class SourceModule(LightningModule):
         recipe, trained = self.recipe, [p for p in self.network.parameters() if p.requires_grad]
         kinds: Any = {"sgd": partial(torch.optim.SGD, momentum=0.9), "adamw": torch.optim.AdamW, "muon": MuonAdam}
         optimizer = kinds[recipe.optimizer](trained, lr=recipe.lr, weight_decay=recipe.weight_decay)
-        steps, epochs = int(self.trainer.estimated_stepping_batches), max(self.trainer.max_epochs or 1, 1)
+        steps, epochs = max(int(self.trainer.estimated_stepping_batches), 1), max(self.trainer.max_epochs or 1, 1)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: recipe.rate_factor(step, steps, epochs))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 

@@ -160,6 +160,21 @@ def test_two_processes_give_the_one_process_predictions(own, launcher, command, 
 
 
 @pytest.mark.slow
+def test_an_export_counts_the_images_of_all_processes(own, capsys):
+    on_two("lightning", "test", *own("norm"), "--data.shifts=fog", "--data.batch_size=15", "--out", RUN)
+    mixttt("export", RUN, "--out=static.ckpt")
+    assert "of 15 images" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [("--trainer.strategy=ddp_spawn", "Use --trainer.strategy ddp."), ("--trainer.limit_test_batches=0", "No image")],
+)
+def test_a_trainer_that_would_give_no_work_back_is_refused(own, capsys, flag, cause):
+    assert cause in refusal(capsys, "test", *own("tent"), flag)
+
+
+@pytest.mark.slow
 def test_fit_on_two_processes_writes_one_folder(train):
     flags = ["--model.backbone=resnet8", "--model.image_size=8", "--model.head=rotation", "--data.batch_size=4"]
     on_two(
