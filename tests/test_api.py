@@ -79,6 +79,7 @@ def test_add_head_learns_the_task():
     [
         lambda model: nn.utils.weight_norm(model.encoder[0]),
         lambda model: prune.l1_unstructured(model.encoder[0], "weight", 0.3),
+        lambda model: model.encoder.append(torch.jit.trace(nn.Tanh(), pictures(1))),
         lambda model: None,  # Its own heads are the last Linear layers, and no prediction runs them.
     ],
 )

@@ -115,7 +115,7 @@ def _behaviour(model: nn.Module, shape: list[int], task: str | None) -> dict[str
         norm.layer.register_forward_pre_hook(lambda *_, key=norm.key: ran.add(int(key)))
     with full_precision(private.source_weights), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # For a model that keeps its dropout on.
-        probes = _probes(*shape).to(private.device)
+        probes = _probes(*shape).float().to(private.device)
         private.inspect(probes)
         logits = torch.cat([private.task.thinned(private.run(classify, probe[None])) for probe in probes])
     centred = logits - logits.mean(1, keepdim=True)

@@ -33,12 +33,12 @@ def cut(model: nn.Module, example: Tensor) -> tuple[Classifier, dict[str, str]]:
 
     Also gives the name that each of the classifier's layers had in the model, by its name in the classifier.
     """
-    if any(map(is_scripted, model.modules())):
+    if is_scripted(model):
         raise ValueError(f"{SCRIPTED}, so it cannot be cut in two. Pass the eager model.")
     model.register_forward_hook(ReadLogits())
     ran: set[nn.Module] = set()
     with _refusals(model, example), ExitStack() as hooks:
-        for layer in model.modules():
+        for layer in filter(_is_linear, model.modules()):
             hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: ran.add(layer)))
         logits = model(example)
     if not isinstance(logits, Tensor):
