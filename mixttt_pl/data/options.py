@@ -79,7 +79,7 @@ class ShiftOptions(DataOptions):
         class_subset: Restrict the logits to these classes. true means those of the test images.
         majority: Leave images out until the commonest class has this share of each shift, such as 0.8.
         long_tail: Leave images out until each class is this many times as common as the one before, such as 0.6.
-        legacy_order: Choose and order a folder's pictures as runs of format version 1 did.
+        legacy_order: Choose and order the pictures as runs of format version 1 did.
     """
 
     shifts: str | list[str | int] | None = None

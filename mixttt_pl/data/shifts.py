@@ -23,7 +23,7 @@ from mixttt_pl.data.pictures.generated import check_whole, is_generated, whole_c
 from mixttt_pl.data.pictures.layout import corruptions_in, domains_in, training_splits
 from mixttt_pl.data.pictures.listing import canonical, natural_order
 from mixttt_pl.data.preprocessing import Preprocessing, resized
-from mixttt_pl.storage import old_folders
+from mixttt_pl.storage import old_data
 
 # Each built-in data set's class count and image size.
 BUILT_IN = {"cifar10": (10, 32), "cifar10.1": (10, 32), "cifar100": (100, 32), "digits": (10, DIGIT_SIZE)}
@@ -127,7 +127,7 @@ def _listed(folder: Path, options: ShiftOptions, size: int | Preprocessing) -> F
     images = FolderImages(folder, size, options.pixel_range, thorough=True)
     if masks := masks_among(folder, images.files, options):
         log.warning("%d files in %s are masks, and are not taken for pictures: %s.", len(masks), folder, some(masks))
-    unread = {*masks, *(old_folders.unread_files(images.files) if options.legacy_order else ())}
+    unread = {*masks, *(old_data.unread_files(images.files) if options.legacy_order else ())}
     if len(unread) == len(images):
         raise ValueError(f"{folder} holds no pictures but {some(images.files)}, which are left out.")
     if unread:
@@ -149,7 +149,7 @@ def _prepared(
             _label_by_folders(part, classes, labelled)
         labels = part.labels[part.labels != UNLABELLED]
         if options.legacy_order:
-            part.sorted_by_class = old_folders.counted_as_sorted(part.files, labels, by_table)
+            part.sorted_by_class = old_data.folder_counted_as_sorted(part.files, labels, by_table)
         else:
             part.order = natural_order(part.files)
             part.sorted_by_class = (len(labels) > 0 and not by_table) or is_sorted_by_class(part.labels[part.order])

@@ -19,7 +19,7 @@ from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.data.pictures.layout import training_folder
 from mixttt_pl.data.pictures.listing import canonical, list_files
 from mixttt_pl.data.preprocessing import Preprocessing, resized
-from mixttt_pl.storage.old_folders import held_out_count
+from mixttt_pl.storage.old_data import held_out_count
 
 Rows = list[int]
 

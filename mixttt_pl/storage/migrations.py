@@ -37,6 +37,8 @@ def _origin_with_todays_stages(checkpoint: Content) -> Content:
     origin = checkpoint["adapted_from"]
     origin = {key: value for key, value in origin.items() if key != "code"}  # It was hashed in another way.
     method = with_todays_settings(with_todays_stages(origin["method"]))
+    if method["guard"] and origin.get("source_images", "") is None:  # A guard did not note the model's summary.
+        del origin["source_images"]
     return checkpoint | {"adapted_from": origin | {"method": method}}
 
 

@@ -1,4 +1,4 @@
-"""Fits that the first and the second release left after one of two epochs, and a run with a user's objective."""
+"""Fits that the first and the second release left after one of two epochs, and runs with a user's classes."""
 
 import json
 import shutil
@@ -7,10 +7,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import mixttt, predictions, refusal
+from helpers import mixttt, pictures, predictions, refusal
+from lightning import LightningDataModule
 from released_cases import STORED, lay_out_pictures
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
 
-from mixttt_pl import Loop
+from mixttt_pl import Loop, adapt, load
 
 QUIET = ["--trainer.accelerator=cpu", "--trainer.logger=false", "--trainer.enable_progress_bar=false"]
 FIT = ["fit", "--data.images=train", "--init_from=model.ckpt", "--recipe.freeze_encoder=true", "--data.batch_size=8"]
@@ -68,3 +71,32 @@ def test_a_run_with_a_users_objective_is_reused_and_then_knows_its_code(monkeypa
     pairs = zip(predictions(Path("run")), predictions(STORED / "own_code"), strict=True)
     assert all(float(own["confidence"]) == pytest.approx(float(old["confidence"]), abs=1e-3) for own, old in pairs)
     assert "unknown" not in json.loads(Path("run/run.json").read_text())
+
+
+class Photos(LightningDataModule):
+    def test_dataloader(self):
+        return DataLoader(
+            datasets.ImageFolder("photos", transforms.Compose([transforms.Resize((8, 8)), transforms.ToTensor()])), 4
+        )
+
+
+@pytest.mark.parametrize(("name", "flags"), [("whole", []), ("limited", ["--data.limit=7"])])
+def test_a_run_on_a_data_module_that_is_sorted_by_class_keeps_its_order(name, flags):
+    """Its adapted.ckpt is missing, so it runs again."""
+    shutil.copytree(STORED / "datamodule" / name, "run")
+    mixttt("test", "-c=tent", "--ckpt_path=model.ckpt", f"--datamodule={__name__}.Photos", *flags, *QUIET, "--out=run")
+    own, old = (
+        [float(row["confidence"]) for row in predictions(run)] for run in (Path("run"), STORED / "datamodule" / name)
+    )
+    assert Path("run/adapted.ckpt").exists() and own == pytest.approx(old, abs=1e-3)
+
+
+def test_a_guarded_stream_continues_on_a_model_that_carries_a_summary(contrastive):
+    first, second = (adapt(load(contrastive), "tent", guard=True) for _ in range(2))
+    first(images := pictures(8).float())
+    first.save("stream.ckpt", pictures=True)
+    stored = torch.load("stream.ckpt") | {"format_version": 1}
+    stored["adapted_from"]["source_images"] = None
+    torch.save(stored, "stream.ckpt")
+    second.restore("stream.ckpt")
+    assert torch.equal(second(images), first(images))

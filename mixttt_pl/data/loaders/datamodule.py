@@ -2,8 +2,9 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from mixttt_pl.data.options import ShiftOptions
 from mixttt_pl.data.order import Shift, comes_by_class
 from mixttt_pl.data.shifts import domain_shifts, shifts_of
 from mixttt_pl.storage.identity import array_digest
+from mixttt_pl.storage.old_data import loader_counted_as_sorted
 
 # Each stage's loaders: the first that the data module defines. Tuning never falls back on the test images.
 HOOKS = {
@@ -47,10 +49,10 @@ FLAGS = "--model.mean and --model.std, or as the data module's attributes `mean`
 class LoadedImages(Images):
     """Batches of pixels and labels, read once into a temporary file. Pixels are kept as bytes where that is exact.
 
-    Reading ends at the `limit`, unless one class comes after another, where the limit must draw from them all.
+    Reading ends at the `limit`, unless the labels so far are `sorted_by_class`, where it must draw from them all.
     """
 
-    def __init__(self, batches: Iterable[Batch], limit: int | None) -> None:
+    def __init__(self, batches: Iterable[Batch], limit: int | None, sorted_by_class: Callable[[Any], bool]) -> None:
         self.classes, self.low, self.high = [], np.inf, -np.inf
         self.offset, self.scale = 0.0, 1.0
         """`read` gives (pixels - offset) / scale."""
@@ -63,7 +65,7 @@ class LoadedImages(Images):
                 sizes += [stored[0].nbytes] * len(stored)
                 labels += [UNLABELLED] * len(pixels) if batch_labels is None else batch_labels.tolist()
                 if limit is not None and len(labels) >= limit:
-                    if not comes_by_class(labels):
+                    if not sorted_by_class(labels):
                         break
                     limit = None
             file.flush()
@@ -128,6 +130,9 @@ class ModuleData:
         reorders = options.shuffle or options.class_order or options.stream in ("sorted", "mixed")
         # Otherwise a loader keeps its order, and need not be read past the limit.
         whole = reorders or options.class_subset is True or options.is_imbalanced
+        self._by_class: Callable[[Any], bool] = comes_by_class
+        if options.legacy_order:
+            self._by_class = partial(loader_counted_as_sorted, reorders=bool(reorders))
         self._images: dict[str, LoadedImages] = {}
         for number, (name, loader) in enumerate(loaders.items()):
             with fixed_draws():
@@ -135,7 +140,7 @@ class ModuleData:
                 if not number:
                     self._normalisation = stated or find_normalisation(start, *loaders.values(), module)
                 pixels = ((denormalised(images, self._normalisation), labels) for images, labels in batches)
-                self._images[name] = LoadedImages(pixels, None if whole else options.limit)
+                self._images[name] = LoadedImages(pixels, None if whole else options.limit, self._by_class)
         shapes = {tuple(images[0][0].shape) for images in self._images.values()}
         if len(shapes) > 1:
             raise ValueError(f"The data module's loaders give images of several shapes: {sorted(shapes)}.")
@@ -169,7 +174,7 @@ class ModuleData:
             if not valid.all():
                 images.labels = np.full(len(images), UNLABELLED)
             # Such an order would give the labels away, so it is shuffled as class folders are.
-            images.sorted_by_class = comes_by_class(images.labels)
+            images.sorted_by_class = self._by_class(images.labels)
         if list(self._images) != [CLEAN]:
             return domain_shifts(self._images, self.options, seed)
         if set(self.options.shift_names) - {CLEAN}:

@@ -10,7 +10,7 @@ from mixttt_pl.data.corruptions.apply import corrupt
 from mixttt_pl.data.images import UnreadableImageError, readable
 from mixttt_pl.data.pictures.folder import FolderImages
 from mixttt_pl.storage.files import png_count, read_json, replacing, write_json
-from mixttt_pl.storage.old_folders import mark_with_its_count
+from mixttt_pl.storage.old_data import mark_with_its_count
 
 MARK, MARK_VERSION = "GENERATED.json", 1
 

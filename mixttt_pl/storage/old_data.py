@@ -1,4 +1,4 @@
-"""What format version 1 made of a folder of pictures: which it read, when it shuffled them, and which it held out."""
+"""What format version 1 made of the pictures: which it read, when it shuffled them, and which it held out."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -19,11 +19,16 @@ def unread_files(files: list[str]) -> list[str]:
     return [file for file in files if file.lower().endswith((".jp2", ".j2k", ".jpx"))]
 
 
-def counted_as_sorted(files: list[str], labels: np.ndarray, by_table: bool) -> bool:
+def folder_counted_as_sorted(files: list[str], labels: np.ndarray, by_table: bool) -> bool:
     """Whether it took a folder for sorted by class, and shuffled it. `labels` are those of the files that have one."""
     if by_table:
         return np.count_nonzero(np.diff(labels)) == len(set(labels.tolist())) - 1
     return any("/" in file for file in files)
+
+
+def loader_counted_as_sorted(labels: np.ndarray, reorders: bool) -> bool:
+    """It kept a data module's order, unless an option `reorders` the images anyway."""
+    return reorders and bool(min(labels) >= 0 and (np.diff(labels) >= 0).all())
 
 
 def held_out_count(record: Mapping[str, Any], images: int, asked: int | None) -> int | None:
