@@ -54,7 +54,10 @@ def cut(model: nn.Module, example: Tensor) -> tuple[Classifier, dict[str, str]]:
                 return classifier, names
         for name, layer in zip(names.values(), layers, strict=True):
             model.set_submodule(name, layer)
-    raise ValueError(f"{type(model).__name__} does not end in one Linear layer, so it cannot be cut in two.")
+    raise ValueError(
+        f"{type(model).__name__} does not end in one Linear layer, so it cannot be cut in two. Methods that need no "
+        "head run it whole, through --module or `adapt`."
+    )
 
 
 def with_outputs(classifier: Classifier, count: int) -> Classifier:
