@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin
@@ -109,7 +108,9 @@ def deep_values(image: ImageFile.ImageFile) -> np.ndarray:
             values = np.dstack(tuple(tiff.pages.first.asarray(squeeze=False)[:, 0]))
         return values[..., : len(image.getbands())].astype(np.promote_types(values.dtype, np.uint16))
     if image.mode.startswith("RGB"):
-        values = imagecodecs.png_decode(Path(str(image.filename)).read_bytes())
+        from imagecodecs import png_decode  # Large, and needed only for deep files.
+
+        values = png_decode(Path(str(image.filename)).read_bytes())
         return values[..., [0, 0, 0, 1]] if values.shape[2] == 2 else values
     return np.atleast_3d(np.asarray(image))
 
