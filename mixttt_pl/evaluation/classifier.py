@@ -36,6 +36,7 @@ from mixttt_pl.methods.method import Method
 from mixttt_pl.methods.settings import changed, read_method
 from mixttt_pl.models.architecture import recorded
 from mixttt_pl.models.batch_hooks import takes_bytes, with_batch_hooks
+from mixttt_pl.models.copying import dtype_of
 from mixttt_pl.models.network import Network, Normalise
 from mixttt_pl.models.precision import check_precision
 from mixttt_pl.source.check.sample import draw, draw_as_given
@@ -254,8 +255,7 @@ class AdaptiveClassifier(LightningModule):
         model = inner = with_batch_hooks(self.model, *(self._normalisation or ()))
         if self._normalisation is not None and not self._normalises_itself:
             # As a child of this module, it follows the model when the Trainer moves that back to the CPU.
-            dtype = next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), self.dtype)
-            normalise = self._normalise = Normalise(*self._normalisation).to(self.device, dtype)
+            normalise = self._normalise = Normalise(*self._normalisation).to(self.device, dtype_of(model, self.dtype))
             if isinstance(model, Network):
                 model = Network(nn.Sequential(normalise, model.encoder), model.classifier, dict(model.heads))
             else:

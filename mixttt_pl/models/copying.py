@@ -76,3 +76,8 @@ class _DetachingCopies(TorchFunctionMode):
 
 def device_of(model: nn.Module) -> torch.device:
     return next(chain(model.parameters(), model.buffers(), [torch.empty(0)])).device
+
+
+def dtype_of(model: nn.Module, default: torch.dtype) -> torch.dtype:
+    """That of its first floating-point weight."""
+    return next((weight.dtype for weight in model.parameters() if weight.is_floating_point()), default)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mixttt_pl.common.spectrum import Spectrum, gain_at
 from mixttt_pl.common.tensors import full_precision, precise
-from mixttt_pl.models.copying import device_of, eager_copy, is_scripted
+from mixttt_pl.models.copying import device_of, dtype_of, eager_copy, is_scripted
 from mixttt_pl.models.norms import Affine, apply_affine, folded, is_batch_norm
 from mixttt_pl.tasks.classification import Classification
 from mixttt_pl.tasks.outputs import ReadLogits, task_named
@@ -168,7 +168,7 @@ class StaticModel(nn.Module):
         self.model, self.read_logits, self.task = model, ReadLogits(logits_key), task_named(task)
 
     def forward(self, images: Tensor) -> Tensor:
-        dtype = next((weight.dtype for weight in self.model.parameters() if weight.is_floating_point()), images.dtype)
+        dtype = dtype_of(self.model, images.dtype)
         logits = precise(self.read_logits(self.model, (images,), self.model(images.to(dtype, copy=True))))
         return self.task.read(logits) if self.task.one_label else logits
 

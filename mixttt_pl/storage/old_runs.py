@@ -73,7 +73,7 @@ def checkpoint_with_its_claim(checkpoint: Content, folder: Path) -> Content:
 
 def results_with_every_key(results: Content, folder: Path) -> Content:
     """What was not recorded is None. predictions.csv gives the changes, and the names of the classes that occur."""
-    rows, names = list(read_predictions(folder)) if (folder / PREDICTIONS).exists() else [], dict[str, str]()
+    rows, names = _predictions(folder), dict[str, str]()
     for row in rows:
         names |= {row["label"]: row["label_name"], row["prediction"]: row["prediction_name"]}
     numbers = (row[column] for row in rows for column in ("label", "source_prediction", "prediction"))
@@ -117,7 +117,11 @@ def _claim_of_a_fit(identity: Content, partial: bool) -> Content:
 def _labels_in(folder: Path) -> Content:
     """Release 0.1 recorded labels and class names only in predictions.csv."""
     labels, classes = defaultdict[str, dict](dict), {}
-    for row in read_predictions(folder) if (folder / PREDICTIONS).exists() else ():
+    for row in _predictions(folder):
         labels[f"{row['shift']} {row['severity']}"][int(row["index"])] = int(row["label"] or -1)
         classes[int(row["prediction"])] = row["prediction_name"]
     return {"labels": dict(labels), "classes": classes} if classes else {}
+
+
+def _predictions(folder: Path) -> list[dict[str, str]]:
+    return list(read_predictions(folder)) if (folder / PREDICTIONS).exists() else []

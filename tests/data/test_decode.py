@@ -144,6 +144,11 @@ def test_deep_colour_in_separate_planes():
     np.testing.assert_array_equal(decode(planes, None, (0, 4095)), PIXELS)
 
 
+def test_lzw_that_another_library_wrote():
+    Image.fromarray(TWELVE[..., 0]).save("a.tif", compression="tiff_lzw")
+    np.testing.assert_array_equal(decode(Path("a.tif"), None, (0, 4095)), GREY)
+
+
 @pytest.mark.parametrize("byteorder", "<>")
 def test_deep_tiffs_with_lzw(byteorder):
     options = {"compression": "lzw", "predictor": True, "byteorder": byteorder}

@@ -96,9 +96,10 @@ def _orientation(image: Image.Image) -> int:
 
 def is_deep(image: ImageFile.ImageFile) -> bool:
     """Ask before the image is loaded."""
-    tags, raw_modes = getattr(image, "tag_v2", {}), str([tile.args for tile in image.tile[:1]])
+    tags, arguments = getattr(image, "tag_v2", {}), image.tile[0].args if image.tile else None
+    raw_mode = str(arguments[0] if isinstance(arguments, tuple) else arguments)
     in_planes = image.mode.startswith("RGB") and tags.get(PLANAR_CONFIGURATION) == 2 and 16 in tags[BITSPERSAMPLE]
-    return image.mode.startswith(("I", "F")) or in_planes or bool(DEEP_COLOUR.search(raw_modes))
+    return image.mode.startswith(("I", "F")) or in_planes or bool(DEEP_COLOUR.fullmatch(raw_mode))
 
 
 def deep_values(image: ImageFile.ImageFile) -> np.ndarray:

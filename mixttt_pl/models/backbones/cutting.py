@@ -38,8 +38,9 @@ def cut(model: nn.Module, example: Tensor) -> tuple[Classifier, dict[str, str]]:
     model.register_forward_hook(ReadLogits())
     ran: set[nn.Module] = set()
     with _refusals(model, example), ExitStack() as hooks:
-        for layer in filter(_is_linear, model.modules()):
-            hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: ran.add(layer)))
+        for layer in model.modules():
+            if isinstance(layer, nn.Linear):
+                hooks.enter_context(layer.register_forward_pre_hook(lambda layer, _: ran.add(layer)))
         logits = model(example)
     if not isinstance(logits, Tensor):
         read_logits, logits = logits_of(model, example)
@@ -84,9 +85,9 @@ def logits_of(model: nn.Module, example: Tensor, task: str | None = None) -> tup
 
 
 def _candidates(model: nn.Module, ran: set[nn.Module]) -> Iterator[dict[str, str]]:
-    """The names of the one or two layers that may be the classifier."""
+    """The names of the one or two layers that may be the classifier. `ran` are the Linear layers that ran."""
     names = {layer: name for name, layer in model.named_modules() if name}
-    if linears := [name for layer, name in names.items() if isinstance(layer, nn.Linear) and layer in ran]:
+    if linears := [name for layer, name in names.items() if layer in ran]:
         yield {"": linears[-1]}
     if callable(ask := getattr(model, "get_classifier", None)):
         heads = ask()
